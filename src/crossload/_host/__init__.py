@@ -1,0 +1,1 @@
+"""What this machine allows, and how a job is made to fit it."""

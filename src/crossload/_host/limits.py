@@ -1,0 +1,152 @@
+"""Read the limits on CPUs, tasks and memory, each with where it came from.
+
+A value that is missing, odd or malformed counts as no limit. Reading starts no thread or process.
+"""
+
+import math
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from . import cgroups
+
+_RANK_VARIABLES = (
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+)
+_EXEMPTING_CAPABILITIES = 1 << 21 | 1 << 24  # CAP_SYS_ADMIN and CAP_SYS_RESOURCE
+_ROOMY = 20_000  # So many spare tasks that the user's own need not be counted.
+
+
+class Limit(NamedTuple):
+    amount: int
+    source: str
+
+
+class Limits(NamedTuple):
+    cores: int  # What libraries see, and size their pools by.
+    cpus: list[Limit]
+    tasks: list[Limit]  # Threads and processes that can still be started.
+    memory: list[Limit]  # Bytes that can still be used.
+    ranks: Limit  # Processes on this host that share all of the above.
+
+
+def read(environment: Mapping[str, str] = os.environ) -> Limits:
+    cores = visible_cores()
+    groups = cgroups.folders()
+    ranks = local_ranks(environment)
+    return Limits(
+        cores=cores,
+        cpus=[
+            Limit(cores, "CPU affinity"),
+            *(Limit(*found) for found in cgroups.cpu_quotas(groups)),
+            *scheduler_cpus(environment),
+        ],
+        tasks=[*(Limit(*found) for found in cgroups.spare_tasks(groups)), *_spare_user_tasks()],
+        memory=[
+            *(Limit(*found) for found in cgroups.spare_memory(groups)),
+            *scheduler_memory(environment),
+        ],
+        ranks=ranks,
+    )
+
+
+def visible_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def count(text: str | None) -> int | None:
+    """A positive whole number, or None."""
+    found = re.fullmatch(r"\s*\+?([0-9]{1,19})\s*", text or "")
+    return (int(found[1]) or None) if found else None
+
+
+def _slurm_tasks_here(environment: Mapping[str, str]) -> int | None:
+    """Ranks that srun started on this node. Lists look like `2(x3),1`."""
+    listed = environment.get("SLURM_STEP_TASKS_PER_NODE")
+    if listed is None and environment.get("SLURM_STEP_ID", "").isdecimal():
+        listed = environment.get("SLURM_TASKS_PER_NODE")
+    node = count(environment.get("SLURM_NODEID")) or 0
+    for tasks, repeats in re.findall(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?", listed or ""):
+        node -= int(repeats or 1)
+        if node < 0:
+            return int(tasks) or None
+    return None
+
+
+def local_ranks(environment: Mapping[str, str]) -> Limit:
+    found = [Limit(n, name) for name in _RANK_VARIABLES if (n := count(environment.get(name)))]
+    if tasks := _slurm_tasks_here(environment):
+        found.append(Limit(tasks, "SLURM_TASKS_PER_NODE"))
+    return max(found, default=Limit(1, "no launcher"))
+
+
+def scheduler_cpus(environment: Mapping[str, str]) -> Iterator[Limit]:
+    """The CPUs that a batch scheduler gave this job on this host, for all its local ranks."""
+    if each := count(environment.get("SLURM_CPUS_PER_TASK")):
+        yield Limit(each * (_slurm_tasks_here(environment) or 1), "SLURM_CPUS_PER_TASK")
+    elif on_node := count(environment.get("SLURM_CPUS_ON_NODE")):
+        yield Limit(on_node, "SLURM_CPUS_ON_NODE")
+    for name in ("NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC", "NSLOTS"):
+        if slots := count(environment.get(name)):
+            yield Limit(slots, name)
+    hosts = environment.get("LSB_MCPU_HOSTS", "").split()
+    if hosts and hasattr(os, "uname"):
+        here = os.uname().nodename.partition(".")[0]
+        for host, text in zip(hosts[::2], hosts[1::2], strict=False):
+            if host.partition(".")[0] == here and (slots := count(text)):
+                yield Limit(slots, "LSB_MCPU_HOSTS")
+
+
+def scheduler_memory(environment: Mapping[str, str]) -> Iterator[Limit]:
+    if megabytes := count(environment.get("SLURM_MEM_PER_NODE")):
+        yield Limit(megabytes << 20, "SLURM_MEM_PER_NODE")
+    elif megabytes := count(environment.get("SLURM_MEM_PER_CPU")):
+        cpus = count(environment.get("SLURM_CPUS_ON_NODE"))
+        if cpus:
+            yield Limit(megabytes * cpus << 20, "SLURM_MEM_PER_CPU")
+
+
+def _status_field(status: str, name: str) -> str:
+    found = re.search(rf"^{name}:\s*(\S+)", status, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _is_exempt() -> bool:
+    # Root inside a user namespace is an ordinary user outside, and the limit binds it.
+    if cgroups.read_text("/proc/self/uid_map").split()[:2] not in ([], ["0", "0"]):
+        return False
+    capabilities = _status_field(cgroups.read_text("/proc/self/status"), "CapEff")
+    return os.getuid() == 0 or bool(int(capabilities or "0", 16) & _EXEMPTING_CAPABILITIES)
+
+
+def _spare_user_tasks() -> Iterator[Limit]:
+    """RLIMIT_NPROC less what the user already runs. Only Linux counts threads against it."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    allowed = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    if allowed == resource.RLIM_INFINITY or _is_exempt():
+        return
+    everyone = re.search(r"/([0-9]+)", cgroups.read_text("/proc/loadavg"))
+    used = int(everyone[1]) if everyone else math.inf
+    if allowed - used < _ROOMY:
+        used = _tasks_of(str(os.getuid()))
+    yield Limit(max(allowed - int(used), 0), f"RLIMIT_NPROC (ulimit -u) of {allowed}")
+
+
+def _tasks_of(uid: str) -> int:
+    try:
+        pids = [name for name in os.listdir("/proc") if name.isdecimal()]
+    except OSError:
+        return 1
+    statuses = (cgroups.read_text(f"/proc/{pid}/status") for pid in pids)
+    own = (status for status in statuses if _status_field(status, "Uid") == uid)
+    return sum(count(_status_field(status, "Threads")) or 1 for status in own) or 1

@@ -1,0 +1,93 @@
+"""`crossload run`: prepare the environment, then become the command."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+from . import _options
+from ._errors import CrossloadError
+
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
+
+
+class CannotRun(CrossloadError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def resolve(words: Sequence[str]) -> list[str]:
+    """The command line for a script, `-m module` or any command, with its arguments."""
+    first = words[0]
+    if first == "-m":
+        if len(words) < 2:
+            raise CannotRun("-m needs the name of a module", 2)
+        return [sys.executable, *words]
+    if first.endswith((".py", ".pyw", ".pyz")) or os.path.isfile(
+        os.path.join(first, "__main__.py")
+    ):
+        if not os.path.exists(first):
+            raise CannotRun(f"no such script: {first}", 2)
+        return [sys.executable, *words]
+    import shutil
+
+    # Beside this interpreter too, for an environment that is used without being activated.
+    found = shutil.which(first) or shutil.which(first, path=os.path.dirname(sys.executable))
+    if found:
+        return [found, *words[1:]]
+    if os.path.isfile(first):
+        raise CannotRun(f"{first} is neither a Python script nor executable", 126)
+    raise CannotRun(f"no such script or command: {first}", 127)
+
+
+def environment_for(
+    options: _options.Options, base: Mapping[str, str] = os.environ
+) -> dict[str, str]:
+    environment = {**base, **options.as_environment()}
+    path = [
+        entry
+        for entry in environment.get("PYTHONPATH", "").split(os.pathsep)
+        if entry != STARTUP_FOLDER
+    ]
+    environment["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *(path if any(path) else ())])
+    # As random as without crossload, but known, so that workers can share it.
+    environment["PYTHONHASHSEED"] = _options.hash_seed()
+    if options.threads:
+        from ._host import budget, limits, pools
+
+        pools.force_environment(budget.plan(limits.read(), options.threads), environment)
+    return environment
+
+
+def become(command: Sequence[str], environment: dict[str, str]) -> int:
+    """Returns only on Windows, which has no `exec`, with the command's exit code."""
+    try:
+        if sys.platform == "win32":
+            return _run_and_wait(command, environment)
+        import signal
+
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.execve(
+            command[0], list(command), {**environment, "CROSSLOAD_COMMAND_PID": str(os.getpid())}
+        )
+    except OSError as error:
+        raise CannotRun(f"cannot run {command[0]}: {error.strerror}", 126) from None
+
+
+def _run_and_wait(command: Sequence[str], environment: dict[str, str]) -> int:
+    assert sys.platform == "win32"
+    import signal
+    import subprocess
+
+    from ._os import windows_process
+
+    for console_event in (
+        signal.SIGINT,
+        signal.SIGBREAK,
+    ):  # The command gets them too, and decides.
+        signal.signal(console_event, lambda *_: None)
+    with subprocess.Popen(command, env=environment) as process:
+        with windows_process.ending_with_this_process(int(process._handle)):  # type: ignore[attr-defined]
+            code = process.wait()
+    return code - (1 << 32) if code >= 1 << 31 else code  # `exit` takes a signed number.

@@ -1,0 +1,96 @@
+"""What differs between operating systems. Each operation is described here, once.
+
+A *handle* is a descriptor on POSIX and a HANDLE on Windows. Whoever is given one closes it.
+
+Memory
+    create_memory(size, private_views)   anonymous memory, gone with its last handle and view
+    map_memory(handle, size, private)    a `View`; a private one keeps its writes to itself
+Files
+    close_handle, copy_handle, handle_of(fd), descriptor_of(handle)
+    anonymous_file()                     a descriptor of a file that has no name
+    path_of(fd)                          where an open file is now, if the system will say
+    MappedFiles().at(address)            the file that is mapped at an address, if any
+Processes
+    launch(statement, environment)       a new interpreter: its `Child`, and a `Link` to it
+    connect(arguments)                   in that interpreter: the other end of the link
+    Child                                poll, wait, terminate, kill, sentinel, request_stack
+    die_with_parent(), report_stacks_to(fd)
+Links
+    Link.send(kind, payload, handles)    never blocks in the parent
+    Link.receive()                       the frames that have arrived; EOFError once none can
+    Waiter().wait(links, timeout)        sleeps until one may have frames, or `wake()` is called
+"""
+
+import sys
+
+from .common import (
+    FileRegion,
+    Frame,
+    View,
+    address_of,
+    bytes_at,
+    describe_exit,
+    interpreter_command,
+)
+
+if sys.platform == "win32":
+    from .windows import (
+        MappedFiles,
+        anonymous_file,
+        close_handle,
+        copy_handle,
+        create_memory,
+        descriptor_of,
+        handle_of,
+        map_memory,
+        path_of,
+    )
+    from .windows_process import (
+        Child,
+        Link,
+        Waiter,
+        connect,
+        die_with_parent,
+        launch,
+        report_stacks_to,
+    )
+else:
+    from .posix import (
+        MappedFiles,
+        anonymous_file,
+        close_handle,
+        copy_handle,
+        create_memory,
+        descriptor_of,
+        handle_of,
+        map_memory,
+        path_of,
+    )
+    from .posix_link import Link, Waiter
+    from .posix_process import Child, connect, die_with_parent, launch, report_stacks_to
+
+__all__ = [
+    "Child",
+    "FileRegion",
+    "Frame",
+    "Link",
+    "MappedFiles",
+    "View",
+    "Waiter",
+    "address_of",
+    "anonymous_file",
+    "bytes_at",
+    "close_handle",
+    "connect",
+    "copy_handle",
+    "create_memory",
+    "describe_exit",
+    "descriptor_of",
+    "die_with_parent",
+    "handle_of",
+    "interpreter_command",
+    "launch",
+    "map_memory",
+    "path_of",
+    "report_stacks_to",
+]

@@ -1,0 +1,168 @@
+"""Child processes on Linux and macOS.
+
+Each child watches a *lifeline*: a pipe whose write end only the parent holds. Unlike PDEATHSIG it
+follows the parent process rather than one of its threads, and it exists on macOS too.
+"""
+
+import contextlib
+import faulthandler
+import fcntl
+import os
+import select
+import signal
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+
+from .common import interpreter_command
+from .posix_link import Link, socket_pair
+
+_STACK_SIGNAL = signal.SIGURG  # Ignored by default, so it harms no child that is not ready.
+_lifelines: "weakref.WeakSet[Lifeline]" = weakref.WeakSet()
+_own_lifeline: int | None = None
+
+
+class Lifeline:
+    def __init__(self) -> None:
+        self.child_end, write_end = os.pipe()
+        self.cut = weakref.finalize(self, os.close, write_end)
+        self.cut.atexit = False
+        _lifelines.add(self)
+
+
+def _cut_inherited_lifelines() -> None:
+    for lifeline in list(_lifelines):
+        lifeline.cut()
+
+
+os.register_at_fork(after_in_child=_cut_inherited_lifelines)
+
+
+def die_with_parent(lifeline: int | None = None) -> None:
+    lifeline = _own_lifeline if lifeline is None else lifeline
+    assert lifeline is not None
+
+    def wait_and_die() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    if not hasattr(fcntl, "F_SETSIG"):
+        threading.Thread(target=wait_and_die, name="crossload-lifeline", daemon=True).start()
+        return
+    # The kernel sends the signal when the pipe breaks, so this costs no thread and needs no GIL.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if _is_readable(lifeline, 0):
+        os._exit(1)
+
+
+def _is_readable(fd: int, timeout: float | None) -> bool:
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    return bool(poller.poll(None if timeout is None else timeout * 1000))
+
+
+def report_stacks_to(fd: int) -> None:
+    faulthandler.disable()  # Enabling again puts ours in front of handlers installed since.
+    faulthandler.enable(fd)
+    faulthandler.register(_STACK_SIGNAL, fd)
+
+
+class Child:
+    def __init__(self, pid: int, lifeline: Lifeline, sentinel: int | None = None) -> None:
+        os.close(lifeline.child_end)
+        self.pid, self.sentinel, self._lifeline = pid, sentinel, lifeline
+        self.returncode: int | None = None
+        self._reaping = threading.RLock()
+        self._close_sentinel = None
+        if sentinel is not None:
+            self._close_sentinel = weakref.finalize(self, os.close, sentinel)
+            self._close_sentinel.atexit = False
+
+    def poll(self) -> int | None:
+        with self._reaping:
+            if self.returncode is None:
+                try:
+                    pid, status = os.waitpid(self.pid, os.WNOHANG)
+                except ChildProcessError:  # The script reaps children itself, or ignores SIGCHLD.
+                    self.returncode = 255
+                else:
+                    self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        if self.sentinel is not None and self.poll() is None:
+            _is_readable(self.sentinel, timeout)
+        pause = 0.0002
+        while self.poll() is None and (deadline is None or time.monotonic() < deadline):
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.02)
+        return self.returncode
+
+    def _signal(self, number: int) -> None:
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self) -> None:
+        self._signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def interrupt(self) -> None:
+        self._signal(signal.SIGINT)
+
+    def request_stack(self) -> None:
+        self._signal(_STACK_SIGNAL)
+
+    def close(self) -> None:
+        self._lifeline.cut()
+        if self._close_sentinel:
+            self._close_sentinel()
+
+
+def launch(
+    statement: str, environment: Mapping[str, str], *, sentinel: bool = False
+) -> tuple[Child, Link]:
+    import subprocess
+
+    lifeline, (ours, theirs) = Lifeline(), socket_pair()
+    ended = os.pipe() if sentinel else ()
+    inherited = [theirs.fileno(), lifeline.child_end, *ended[1:]]
+    # Blocked until the child has a handler: Ctrl-C during start-up would print a traceback.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        process = subprocess.Popen(
+            [*interpreter_command(statement), *map(str, inherited)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=inherited,
+            env=environment,
+        )
+    except BaseException:
+        ours.close()
+        for fd in (lifeline.child_end, *ended[:1]):
+            os.close(fd)
+        raise
+    finally:
+        theirs.close()
+        for fd in ended[1:]:
+            os.close(fd)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    process.returncode = 0  # `Child` reaps it; this stops subprocess from competing.
+    return Child(process.pid, lifeline, ended[0] if ended else None), Link(ours, blocking=False)
+
+
+def connect(arguments: Sequence[str]) -> tuple[Link, int]:
+    """The link to the parent, and something that becomes ready when the parent ends."""
+    global _own_lifeline
+    link, _own_lifeline, *_ = inherited = [int(argument) for argument in arguments]
+    for fd in inherited:
+        os.set_inheritable(fd, False)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    return Link(socket.socket(fileno=link), blocking=True), _own_lifeline

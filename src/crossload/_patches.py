@@ -1,0 +1,70 @@
+"""Reversible replacements of other libraries' attributes.
+
+A seam is checked before it is patched. One that has moved keeps its stock behaviour, with a notice.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ._notices import announce
+
+_ABSENT = object()
+_applied: list[tuple[Any, str, Any, Any]] = []
+
+
+def seam_moved(seam: str) -> None:
+    announce(
+        f"seam {seam}",
+        f"{seam} is not as crossload expects in this version of its library, "
+        "so it keeps its stock behaviour",
+    )
+
+
+def replace(owner: Any, name: str, value: Any) -> None:
+    _applied.append((owner, name, vars(owner).get(name, _ABSENT), value))
+    setattr(owner, name, value)
+
+
+def wrap(
+    owner: Any, name: str, wrapper: Callable[..., Any], *, parameters: Iterable[str] = ()
+) -> bool:
+    """Route `owner.name(...)` through `wrapper(original, ...)`, keeping its name and signature.
+
+    `parameters` are those of the original that the wrapper relies on.
+    """
+    original = getattr(owner, name, None)
+    if not callable(original) or not _accepts(original, parameters):
+        seam_moved(f"{getattr(owner, '__name__', owner)}.{name}")
+        return False
+    if any(o is owner and n == name for o, n, _, _ in _applied):
+        return True
+
+    @functools.wraps(original)
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    # A classmethod's original is already bound, so it must not be bound again.
+    unbound = isinstance(vars(owner).get(name), staticmethod | classmethod)
+    replace(owner, name, staticmethod(patched) if unbound else patched)
+    return True
+
+
+def _accepts(function: Any, parameters: Iterable[str]) -> bool:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return all(parameter in names for parameter in parameters)
+
+
+def undo_all() -> None:
+    """Put the originals back, except where someone else has since patched over ours."""
+    while _applied:
+        owner, name, original, ours = _applied.pop()
+        if vars(owner).get(name) is not ours:
+            continue
+        if original is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)

@@ -1,0 +1,257 @@
+"""Classes that a worker cannot simply import.
+
+Each has a token, so that it is one class in each process however often it travels, and so that an
+instance coming back is an instance of the parent's own class, whose methods are left alone.
+A class is rebuilt without running its metaclass or `__init_subclass__` a second time.
+"""
+
+import _abc
+import abc
+import collections.abc
+import contextlib
+import enum
+import os
+import sys
+import types
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from . import callables, instances, loading, origins, paths, standins
+from .origins import Origin
+from .pickler import Pickler, received_classes
+from .registry import Call, Reduction, Refusal, reduces, with_steps
+
+_MADE_WITH_THE_CLASS = frozenset(
+    {"__dict__", "__weakref__", "__slots__", "__module__", "_abc_impl", "__pointer_type__"}
+    | {"__annotate_func__", "__annotations_cache__", "__annotations__", "__slotnames__"}
+)
+_GENERATED_DESCRIPTORS = ("member_descriptor", "getset_descriptor", "CField")
+_NEEDED_WHILE_LOADING = ("__setstate__", "__hash__", "__eq__", "__new__", "__init__")
+_COMMON_BASES = ("Mapping", "MutableMapping", "Sequence", "MutableSequence", "Set", "Iterable")
+_UNNAMED = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
+
+_by_token: "weakref.WeakValueDictionary[bytes, type]" = weakref.WeakValueDictionary()
+_tokens: dict[int, bytes] = {}
+_unfinished: set[int] = set()
+
+
+def _remember(cls: type, token: bytes) -> None:
+    _by_token[token], _tokens[id(cls)] = cls, token
+    weakref.finalize(cls, _forget, id(cls)).atexit = False
+
+
+def _forget(address: int) -> None:
+    _tokens.pop(address, None)
+    received_classes.discard(address)
+
+
+def _token_of(cls: type) -> bytes:
+    if id(cls) not in _tokens:
+        _remember(cls, os.urandom(12))
+    return _tokens[id(cls)]
+
+
+def forget_received() -> None:
+    """The next job must get new classes, even while something still holds the old ones."""
+    for address in list(received_classes):
+        _by_token.pop(_tokens.pop(address, b""), None)
+    received_classes.clear()
+
+
+@reduces(type)
+def reduce_class(pickler: Pickler, cls: type) -> Reduction:
+    module, qualname = cls.__module__, cls.__qualname__
+    origin, found = origins.of_module(module), origins.find(module, qualname)
+    if pickler.is_message and id(cls) in received_classes:
+        return _known, (_tokens[id(cls)],)
+    if origin is Origin.LIBRARY or pickler.is_message:
+        if found is cls:
+            pickler.meet(module)
+            return NotImplemented
+        if type(cls) is type and cls in _UNNAMED:
+            return callables.look_up, ("types", _UNNAMED[cls])
+        if origin is Origin.LIBRARY and found is not None and _is_replacement(found, cls):
+            return callables.look_up, (module, qualname)
+    if instances.native_base(cls) is cls:
+        return _reduce_native(cls)
+    own = vars(cls)
+    seed = {"__module__": module, "__qualname__": qualname, "__doc__": None}
+    if "__slots__" in own:
+        seed["__slots__"] = own["__slots__"]
+    if type(own.get("__dict__")) is property:
+        seed["__dict__"] = own["__dict__"]
+    importable = origin is Origin.IMPORTED and found is cls
+    address = id(cls) if pickler.is_message else None
+    arguments = (_token_of(cls), address, importable, type(cls), cls.__name__, cls.__bases__, seed)
+    pickler.kept.append(cls)
+    return with_steps(_find_or_make, arguments, member_steps(pickler, cls))
+
+
+def _is_replacement(found: Any, cls: type) -> bool:
+    """Whether the user put something else under a library class's name."""
+    return origins.of_module(getattr(found, "__module__", None)) is not Origin.LIBRARY or (
+        getattr(found, "__qualname__", None) != cls.__qualname__
+    )
+
+
+def _reduce_native(cls: type) -> Reduction:
+    for name, module in list(sys.modules.items()):
+        if origins.of_module(name) is Origin.LIBRARY:
+            for attribute, value in list(origins.namespace_of(module).items()):
+                if value is cls:
+                    return callables.look_up, (name, attribute)
+    raise Refusal(f"the class {cls.__qualname__} is written in C, and no module has a name for it")
+
+
+def _functions_in(member: Any) -> list[Any]:
+    kind = type(member)
+    if kind is types.FunctionType:
+        return [member]
+    if kind in (staticmethod, classmethod):
+        return _functions_in(member.__func__)
+    if kind is property:
+        return [f for part in (member.fget, member.fset, member.fdel) for f in _functions_in(part)]
+    return []
+
+
+def member_steps(pickler: Pickler, cls: type) -> list[Any]:
+    """Methods go first and bare: their globals may hold instances that need them to load."""
+    members = {
+        name: member
+        for name, member in vars(cls).items()
+        if name not in _MADE_WITH_THE_CLASS and type(member).__name__ not in _GENERATED_DESCRIPTORS
+    }
+    methods = {name: member for name, member in members.items() if _functions_in(member)}
+    functions = []
+    for name in sorted(methods, key=lambda name: name not in _NEEDED_WHILE_LOADING):
+        for function in _functions_in(methods[name]):
+            if id(function) not in pickler.postponed and not callables.is_found_by_name(
+                pickler, function
+            ):
+                pickler.postponed.add(id(function))
+                functions.append(function)
+    data = {name: member for name, member in members.items() if name not in methods}
+    if annotations := callables.annotations_of(cls):
+        data["__annotations__"] = annotations
+    plain = {name: data.pop(name) for name in list(data) if type(data[name]) in paths.ATOMS}
+    return [
+        Call(_set_members, cls, {**methods, **plain}),
+        *(_StateOf(function) for function in functions),
+        *(Call(_set_members, cls, {name: member}) for name, member in data.items()),
+        Call(_finish, cls, _registrations(cls)),
+    ]
+
+
+class _StateOf:
+    def __init__(self, function: types.FunctionType) -> None:
+        self.function = function
+
+
+@reduces(_StateOf)
+def _reduce_state(pickler: Pickler, state: _StateOf) -> Reduction:
+    callables.namespace_reference(pickler, state.function.__globals__)
+    return len, (callables.function_steps(pickler, state.function),)
+
+
+def _registrations(cls: type) -> list[tuple[type, type]]:
+    """Calls to `ABC.register` that involved this class, as (abstract base, subclass)."""
+
+    def registered_with(base: type) -> list[type]:
+        return [kind for reference in _abc._get_dump(base)[0] if (kind := reference())]
+
+    common = (getattr(collections.abc, name) for name in _COMMON_BASES)
+    pairs = [(base, cls) for base in common if any(k is cls for k in registered_with(base))]
+    if "_abc_impl" in vars(cls):
+        pairs += [(cls, kind) for kind in registered_with(cls)]
+    return pairs
+
+
+def _known(token: bytes) -> type:
+    return _by_token[token]
+
+
+def _find_or_make(
+    token: bytes,
+    address: int | None,
+    importable: bool,
+    metaclass: type,
+    name: str,
+    bases: tuple[type, ...],
+    seed: dict[str, Any],
+) -> type:
+    cls = _by_token.get(token)
+    if cls is not None:
+        return cls
+    if address is not None:  # Between a process and its fork, a class has one address.
+        for sibling in type.__subclasses__(bases[0]):
+            if id(sibling) == address and sibling.__qualname__ == seed["__qualname__"]:
+                _by_token[token] = sibling
+                return sibling
+    if importable:
+        with contextlib.suppress(ImportError):
+            callables.import_module(seed["__module__"])
+        cls = origins.find(seed["__module__"], seed["__qualname__"])
+        if not issubclass(type(cls), type) or cls.__bases__ != bases:  # type: ignore[union-attr]
+            cls = None
+    if cls is None:
+        cls = _make(metaclass, name, bases, seed)
+        _unfinished.add(id(cls))
+    _remember(cls, token)
+    if loading.current():
+        received_classes.add(id(cls))
+    return cls
+
+
+@contextlib.contextmanager
+def _without_subclass_hooks(bases: tuple[type, ...]) -> Iterator[None]:
+    ancestors = {id(ancestor): ancestor for base in bases for ancestor in base.__mro__}.values()
+    hooks = [
+        (a, hook)
+        for a in ancestors
+        if type(hook := vars(a).get("__init_subclass__")) is classmethod
+    ]
+    for ancestor, _ in hooks:
+        loading.bind(ancestor, "__init_subclass__", classmethod(lambda cls: None))
+    try:
+        yield
+    finally:
+        for ancestor, hook in hooks:
+            loading.bind(ancestor, "__init_subclass__", hook)
+
+
+def _make(metaclass: type, name: str, bases: tuple[type, ...], seed: dict[str, Any]) -> type:
+    native: Any = instances.native_base(metaclass)
+    with _without_subclass_hooks(bases):
+        cls = native.__new__(metaclass, name, bases, dict(seed))
+        native.__init__(cls, name, bases, dict(seed))
+    if issubclass(metaclass, abc.ABCMeta):
+        _abc._abc_init(cls)
+    return cls
+
+
+def _set_members(cls: type, members: dict[str, Any]) -> None:
+    is_new = id(cls) in _unfinished
+    if not is_new and not loading.current():
+        return  # In a message: the receiver's own class is the authority.
+    for name, member in members.items():
+        if is_new:
+            loading.bind(cls, name, member)
+        elif _functions_in(member) or not _belongs_to_machinery(cls, name, member):
+            loading.assign(cls, name, member)
+
+
+def _belongs_to_machinery(cls: type, name: str, member: Any) -> bool:
+    """What a metaclass or decorator made when the worker imported the class is best left as is."""
+    is_descriptor = hasattr(type(member), "__get__") and not callable(member)
+    if type(member) is standins.LeftBehind:
+        return name.startswith("__")
+    return (
+        name.startswith("__") or name == "_fields_" or is_descriptor or issubclass(cls, enum.Enum)
+    )
+
+
+def _finish(cls: type, registrations: list[tuple[Any, type]]) -> None:
+    _unfinished.discard(id(cls))
+    for base, subclass in registrations:
+        abc.ABCMeta.register(base, subclass)

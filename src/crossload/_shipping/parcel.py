@@ -1,0 +1,257 @@
+"""A parcel: a job's objects, pickled once for any number of workers.
+
+It is a series of pickles with one memo, so aliases hold across all of it, stored in shared memory
+after the buffers that it refers to. Only handles and three numbers cross the link.
+"""
+
+import io
+import pickle
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .. import _os
+from .._errors import CarryError
+from . import instances, loading, maps, origins, paths, processes, sets, standins, storage
+from .pickler import Pickler
+from .registry import Call, Reduction
+
+_INLINE_BYTES = 16 << 10
+_ALIGNMENT = 64
+_INTERCEPTED = frozenset(
+    {set, frozenset, list, pickle.PickleBuffer, sets.SetInOrder, sets.FrozenSetInOrder}
+)
+_DEEP_RECURSION = 4000  # Safe on the smallest C stacks; deeper chains are cut instead.
+
+
+class Label(NamedTuple):
+    """What a worker needs besides the handles. The first handle is the parcel's own memory."""
+
+    size: int
+    stream_offset: int
+    pickles: int
+
+
+class Parcel:
+    def __init__(
+        self, label: Label, handles: list[int], kept: list[Any], objects: list[Any]
+    ) -> None:
+        self.label, self.handles, self.objects = label, handles, objects
+        self.classes = [value for value in kept if issubclass(type(value), type)]
+        self._kept = kept  # Segments, attached handles, and what workers refer back to.
+
+
+class _Attached:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    def __del__(self, close: Any = _os.close_handle) -> None:
+        close(self.handle)
+
+
+class ParcelPickler(Pickler):
+    is_rehearsal = False  # Nothing is stored, so nothing can be loaded.
+
+    def __init__(self, *, flat: bool = False) -> None:
+        self.output = io.BytesIO()
+        super().__init__(self.output)
+        self.mapped_files = _os.MappedFiles()
+        self.mapped: dict[Any, Call] = {}  # Files that the worker maps whole, once each.
+        self.objects: list[Any] = []
+        self.left_behind = 0
+        self._flat = flat  # Instances are filled one after another rather than inside each other.
+        self._handles: list[int] = [-1]
+        self._held: list[Any] = []
+        self._pieces: list[tuple[int, int, int]] = []
+        self._pooled = self._pickles = 0
+        self._memory: dict[tuple[int, int], Any] = {}
+        self._postponed_steps: list[Call] = []
+        self._fillings: list[Call] = []
+        self._finalizing: dict[type, bool] = {}
+
+    def persistent_id(self, value: Any) -> Any:
+        """The only hook that sees built-in containers. What it returns is pickled in their place."""
+        kind = type(value)
+        if kind not in _INTERCEPTED or (kind is list and len(value) < storage.LONG_LIST):
+            return None
+        return self.once(value, lambda: self._replacement(value))
+
+    def _replacement(self, value: Any) -> Any:
+        if type(value) is pickle.PickleBuffer:
+            raw = value.raw()
+            buffer = self.memory(_os.address_of(raw), raw.nbytes, value, borrowed=True)
+            return Call(_read_only, buffer) if raw.readonly else Call(_same, buffer)
+        if type(value) is not list:
+            if not sets.has_meaningful_order(value):
+                return None
+            return Call(sets.rebuild, tuple(value), isinstance(value, frozenset))
+        segment = None if self.is_rehearsal else storage.store_list(value)
+        if segment is None:
+            return None
+        return Call(storage.load_list, segment.key, self._index_of(segment), segment.size)
+
+    def reducer_override(self, value: Any) -> Reduction:
+        kind = type(value)
+        reduction = super().reducer_override(value)
+        finalizing = self._finalizing.get(kind)
+        if finalizing is None:
+            finalizing = self._finalizing[kind] = instances.has_finalizer(kind)
+            if origins.of_module(kind.__module__) is origins.Origin.LIBRARY:
+                self.meet(kind.__module__)
+        if finalizing:
+            self.later(Call(loading.spare_from_finalizer, value))
+        if self._flat and instances.is_plain(self.reducers[kind]):
+            function, arguments, state, *_ = instances.reduce_bare(self, value)
+            self._fillings.append(Call(instances.fill, value, state))
+            return function, arguments
+        return reduction
+
+    def leave_behind(self, value: Any, reason: str) -> Reduction:
+        if self.is_local:
+            return self.as_itself(value)
+        self.left_behind += 1
+        return super().leave_behind(value, reason)
+
+    def as_itself(self, value: Any) -> Reduction:
+        self.objects.append(value)
+        return loading.itself, (len(self.objects) - 1,)
+
+    def can_import(self, module: str) -> bool:
+        self.meet(module)
+        return origins.of_module(module) is not origins.Origin.BY_VALUE
+
+    def can_carry(self, value: Any) -> bool:
+        if self.is_rehearsal or paths.is_light(value):
+            return not self.is_rehearsal
+        trial = ParcelPickler()
+        trial.is_rehearsal = True
+        trial.dump(value)
+        return not trial.left_behind
+
+    def later(self, step: Call) -> None:
+        self._postponed_steps.append(step)
+
+    def keep_alive(self, value: Any) -> Any:
+        return Call(loading.keep, value)
+
+    def hold(self, value: Any) -> None:
+        """Keep `value` alive in this process for as long as the parcel is."""
+        self._held.append(value)
+
+    def attach(self, handle: int) -> Any:
+        return Call(loading.handle, self._index_of(_Attached(handle)))
+
+    def _index_of(self, owner: Any) -> int:
+        self._held.append(owner)
+        self._handles.append(owner.handle)
+        return len(self._handles) - 1
+
+    def memory(self, address: int, size: int, owner: Any, *, borrowed: bool = False) -> Any:
+        self.kept.append(owner)
+        if (address, size) not in self._memory:  # An array and a tensor may be the same bytes.
+            found = maps.find_source(self, address, size, owner) if borrowed and size else None
+            self._memory[address, size] = found or self._copy(address, size, owner)
+        return self._memory[address, size]
+
+    def _copy(self, address: int, size: int, owner: Any) -> Any:
+        if size < _INLINE_BYTES:
+            return bytearray(_os.bytes_at(address, size))
+        self.note(owner, "shared", size, "stored once; a worker's writes stay its own")
+        if self.is_rehearsal:
+            return None
+        if size >= storage.OWN_SEGMENT_BYTES and (
+            segment := storage.store_buffer(address, size, owner)
+        ):
+            return Call(storage.load_buffer, self._index_of(segment), size, 0, size)
+        offset = self._pooled
+        self._pieces.append((offset, address, size))
+        self._pooled += size + -size % _ALIGNMENT
+        return Call(storage.load_pooled, offset, size)
+
+    def add(self, value: Any) -> None:
+        """Append one pickle."""
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _DEEP_RECURSION))
+        try:
+            with processes.spawning(self):
+                pickle.Pickler.dump(self, value)
+        finally:
+            sys.setrecursionlimit(limit)
+        self._pickles += 1
+
+    def add_postponed(self) -> bool:
+        steps = self._fillings or self._postponed_steps
+        batch, steps[:] = list(steps), []
+        if batch:
+            self.add(batch)
+        return bool(batch)
+
+    def seal(self) -> Parcel:
+        while self.add_postponed():
+            pass
+        stream = self.output.getbuffer()
+        pieces = [*self._pieces, (self._pooled, _os.address_of(stream), len(stream))]
+        segment = storage.Segment(self._pooled + len(stream)).write(pieces)
+        label = Label(segment.size, self._pooled, self._pickles)
+        classes = [value for value in self.kept if issubclass(type(value), type)]
+        parcel = Parcel(
+            label,
+            [segment.handle, *self._handles[1:]],
+            [segment, *self._held, *classes],
+            self.objects,
+        )
+        stream.release()
+        self.discard()
+        return parcel
+
+    def discard(self) -> None:
+        """A pickler is part of a cycle, and must not keep the user's objects until that is found."""
+        self.memo = {}
+        self.output.close()
+        vars(self).clear()
+
+
+def _read_only(buffer: Any) -> memoryview:
+    return memoryview(buffer).toreadonly()
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class _Stream:
+    """Just enough of a file for the unpickler, without a private copy of the bytes."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data, self._position = data, 0
+
+    def read(self, size: int) -> bytes:
+        self._position += size
+        return self._data[self._position - size : self._position].tobytes()
+
+    def readline(self) -> bytes:
+        raise pickle.UnpicklingError("a parcel has no text opcodes")
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, replacement: Any) -> Any:
+        return replacement
+
+
+def unpack(label: Label, into: loading.Loading) -> Iterator[Any]:
+    """Load a parcel's pickles, one at a time."""
+    unpickler = _Unpickler(_Stream(into.segment(0, label.size)[label.stream_offset :]))
+    made = standins.made
+    for _ in range(label.pickles):
+        with loading.entered(into):
+            value = unpickler.load()
+        yield value
+    with loading.entered(into):
+        into.finish(graft=standins.made > made)
+
+
+def too_deep() -> CarryError:
+    return CarryError(
+        "the objects that workers need are nested too deeply to be pickled. "
+        "Flatten the deepest chain of containers, or build it inside the worker."
+    )

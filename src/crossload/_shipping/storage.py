@@ -1,0 +1,140 @@
+"""Large data is written once for all workers, and not again while it stays the same.
+
+Workers map it privately: they share its pages until they write to one.
+"""
+
+import ctypes
+import itertools
+import marshal
+import operator
+import os
+import weakref
+from typing import Any
+
+from .. import _os
+from . import loading, paths
+
+OWN_SEGMENT_BYTES = 4 << 20  # Smaller buffers are cheaper to copy again than to keep track of.
+LONG_LIST = 20_000
+_MOST_SEGMENTS = 48  # Each holds a descriptor.
+_KEPT_FOR_PARCELS = 4  # Training and validation loaders take turns.
+_serials = itertools.count()
+
+
+class Segment:
+    def __init__(self, size: int) -> None:
+        self.size = max(size, 1)
+        self.handle = _os.create_memory(self.size, private_views=True)
+        self.key = (os.getpid(), next(_serials))
+        weakref.finalize(self, _os.close_handle, self.handle).atexit = False
+
+    def write(self, pieces: list[tuple[int, int, int]]) -> "Segment":
+        """Each piece is an offset here, and the address and size of its bytes."""
+        if hasattr(os, "pwrite"):  # Skips the page faults, and a full disk is an error, not SIGBUS.
+            for offset, address, size in pieces:
+                done = 0
+                while done < size:
+                    rest = _os.bytes_at(address + done, min(size - done, 1 << 30))
+                    done += os.pwrite(self.handle, rest, offset + done)
+        else:
+            view = _os.map_memory(self.handle, self.size)
+            for offset, address, size in pieces:
+                ctypes.memmove(view.address + offset, address, size)
+        return self
+
+    def holds(self, address: int, size: int) -> bool:
+        if size != self.size:
+            return False
+        view = _os.map_memory(self.handle, size)
+        return _compare(view.address, address, size) == 0
+
+
+_compare = (ctypes.cdll.msvcrt if os.name == "nt" else ctypes.CDLL(None)).memcmp
+_compare.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+class _Stored:
+    def __init__(self, segment: Segment, witness: Any = None) -> None:
+        self.segment, self.witness, self.unused = segment, witness, 0
+
+
+_stored: dict[Any, _Stored] = {}
+_decoded: dict[Any, _Stored] = {}
+
+
+def _age(table: dict[Any, _Stored]) -> None:
+    for key, stored in list(table.items()):
+        stored.unused += 1
+        if stored.unused > _KEPT_FOR_PARCELS:
+            table.pop(key, None)
+
+
+def age_stored() -> None:
+    _age(_stored)
+
+
+def age_decoded() -> None:
+    _age(_decoded)
+
+
+def store_buffer(address: int, size: int, owner: Any) -> Segment | None:
+    """A segment with these bytes, or None if they should go with the rest of the parcel."""
+    key = (address, size)
+    stored = _stored.get(key)
+    if stored is None or not stored.segment.holds(address, size):
+        stored = None
+        _stored.pop(key, None)
+        if len(_stored) >= _MOST_SEGMENTS:
+            return None
+        stored = _stored[key] = _Stored(Segment(size).write([(0, address, size)]))
+        try:
+            stored.witness = weakref.ref(owner, lambda _, drop=_stored.pop: drop(key, None))  # type: ignore[misc]
+        except TypeError:
+            stored.witness = None
+    stored.unused = 0
+    return stored.segment
+
+
+def _is_deeply_immutable(items: list[Any]) -> bool:
+    kinds = set(map(type, items))
+    if kinds == {tuple}:
+        kinds = set(map(type, itertools.chain.from_iterable(items)))
+    return kinds <= paths.ATOMS
+
+
+def store_list(items: list[Any]) -> Segment | None:
+    """A segment for a long list of strings, numbers or flat tuples; None for any other."""
+    stored = _stored.get(id(items))
+    same = (
+        stored
+        and len(stored.witness) == len(items)
+        and all(map(operator.is_, stored.witness, items))
+    )
+    if stored is None or not same:
+        _stored.pop(id(items), None)
+        if len(_stored) >= _MOST_SEGMENTS or not _is_deeply_immutable(items):
+            return None
+        witness = tuple(items)
+        # Version 2 skips the search for repeated objects, which pays only where there are some.
+        sample = witness[:: max(len(witness) // 1000, 1)]
+        repeats = type(sample[0]) is tuple or len(set(map(id, sample))) < len(sample)
+        data = marshal.dumps(witness, marshal.version if repeats else 2)
+        segment = Segment(len(data)).write([(0, _os.address_of(data), len(data))])
+        stored = _stored[id(items)] = _Stored(segment, witness)
+    stored.unused = 0
+    return stored.segment
+
+
+def load_list(key: Any, index: int, size: int) -> list[Any]:
+    if key not in _decoded:
+        _decoded[key] = _Stored(None, marshal.loads(loading.active().segment(index, size)))  # type: ignore[arg-type]
+    _decoded[key].unused = 0
+    return list(_decoded[key].witness)
+
+
+def load_buffer(index: int, segment_size: int, offset: int, size: int) -> memoryview:
+    return loading.active().segment(index, segment_size)[offset : offset + size]
+
+
+def load_pooled(offset: int, size: int) -> memoryview:
+    return loading.active().views[0][offset : offset + size]

@@ -1,0 +1,1 @@
+"""Everything that knows about torch. No layer below this one imports it."""

@@ -1,0 +1,60 @@
+"""Default collation, straight into a slab.
+
+Only plain, uniform samples take this path. Anything else is stacked by torch, so that results and
+error messages are torch's.
+"""
+
+import sys
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate as stock
+
+from .._transport.slabs import LARGE
+from .._workers import seats
+
+
+def _buffer(size: int) -> Any:
+    return seats.current.venue.lend(size) if seats.current and size >= LARGE else None
+
+
+def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    first = batch[0]
+    if seats.current is None or first.is_nested or first.layout is not torch.strided:
+        return stock.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+    if first.device.type != "cpu" or first.is_quantized:
+        return torch.stack(batch, 0)
+    # In a worker, torch stacks into a contiguous tensor of the first sample's type.
+    shape = (len(batch), *first.shape)
+    buffer = _buffer(len(batch) * first.numel() * first.element_size())
+    if buffer is None or type(first) is not torch.Tensor:
+        return torch.stack(batch, 0, out=first.new_empty(shape))
+    return torch.stack(batch, 0, out=torch.frombuffer(buffer, dtype=first.dtype).view(shape))
+
+
+def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    """Wrapping each small array in a tensor first would cost more than the copying does."""
+    numpy, first = sys.modules["numpy"], batch[0]
+    shape, dtype, kind = first.shape, first.dtype, numpy.ndarray
+    if (
+        seats.current is None
+        or dtype.char not in "?bBhilqefdFD"
+        or not dtype.isnative
+        or not (first.ndim and first.size)
+        or (collate_fn_map or {}).get(torch.Tensor) is not _stack_tensors
+        or torch._C._len_torch_function_stack()  # A default device, for one.
+        or not all(type(a) is kind and a.shape == shape and a.dtype == dtype for a in batch)
+    ):
+        return stock.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
+    stacked = kind((len(batch), *shape), dtype, _buffer(len(batch) * first.nbytes))
+    numpy.concatenate(batch, out=stacked.reshape(-1, *shape[1:]))
+    return torch.from_numpy(stacked)
+
+
+def join() -> None:
+    """A function that the script registered for these types stays."""
+    table = getattr(stock, "default_collate_fn_map", {})
+    ours = {"collate_tensor_fn": _stack_tensors, "collate_numpy_array_fn": _stack_arrays}
+    for kind, function in list(table.items()):
+        if getattr(function, "__module__", None) == stock.__name__:
+            table[kind] = ours.get(function.__name__, function)

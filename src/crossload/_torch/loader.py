@@ -1,0 +1,209 @@
+"""The context that a loader's iterator is given: its queues, event and processes are one crew.
+
+torch's own iterator and worker loop run unchanged on either side of it.
+"""
+
+import contextlib
+import queue
+import time
+import weakref
+from typing import Any, NoReturn
+
+from torch.utils.data import IterableDataset, _utils
+
+from .. import _patches
+from .._notices import announce
+from .._workers import methods
+from .._workers.context import Context
+from .._workers.crew import Crew, Policy
+from .._workers.seats import Endpoint, Job
+from . import worker
+
+_EXPECTED_IN_ITERATOR = {
+    "Queue",
+    "Event",
+    "Process",
+    "_worker_loop",
+    "_worker_result_queue",
+    "_workers_done_event",
+}
+_NO_REPLAY = (
+    "A stream cannot be repeated safely, so it was not replaced; "
+    "restart from a checkpoint, or use a map-style dataset."
+)
+
+
+class _Pid(int):
+    """torch's SIGCHLD handler would end the run before a killed worker could be replaced."""
+
+
+def _set_worker_pids(original: Any, key: int, pids: tuple[int, ...]) -> None:
+    original(key, tuple(pid for pid in pids if type(pid) is not _Pid))
+
+
+def context_for(loader: Any, iterator: Any, chosen: Any, iterator_names: tuple[str, ...]) -> Any:
+    if not _EXPECTED_IN_ITERATOR.issubset(iterator_names) or not worker.is_recognised():
+        _patches.seam_moved(f"{type(iterator).__module__}.{type(iterator).__name__}")
+        return chosen
+    _patches.wrap(_utils.signal_handling, "_set_worker_pids", _set_worker_pids)
+    if isinstance(chosen, Context):
+        method = chosen.method
+    else:
+        method = chosen.get_start_method() if chosen else None
+    return _LoaderContext(loader, iterator, method or methods.default_method())
+
+
+class _LoaderContext:
+    def __init__(self, loader: Any, iterator: Any, method: str) -> None:
+        self._method, self._size, self._timeout = method, loader.num_workers, loader.timeout
+        self._roots = {
+            name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")
+        }
+        self._is_batched = loader.batch_sampler is not None
+        self.iterator = weakref.ref(iterator)
+        self.is_pinning = bool(getattr(iterator, "_pin_memory", False))
+        self.crew: Crew | None = None
+        self._jobs: list[Job] = []
+        self._queues = 0
+
+    def Queue(self) -> Any:
+        """The first is for results; then each worker has one."""
+        self._queues += 1
+        return _Results(self) if self._queues == 1 else _Tasks(self, self._queues - 2)
+
+    def Event(self) -> "_Stop":
+        return _Stop(self)
+
+    def Process(self, target: Any, args: tuple[Any, ...]) -> "_Process":
+        endpoints = {_Tasks: Endpoint.INBOX, _Results: Endpoint.OUTBOX, _Stop: Endpoint.STOP}
+        arguments = tuple(endpoints.get(type(argument), argument) for argument in args)
+        inbox, outbox = (
+            next(i for i, a in enumerate(arguments) if a is end)
+            for end in (Endpoint.INBOX, Endpoint.OUTBOX)
+        )
+        plan = worker.Plan(
+            target,
+            inbox,
+            outbox,
+            self._is_batched and worker.loads_one_by_one(self._roots["dataset"]),
+        )
+        self._jobs.append(Job(worker.run, (plan, *arguments), self._roots))
+        return _Process(self, len(self._jobs) - 1)
+
+    def start(self, index: int) -> None:
+        """All at once, with the last: the dataset is packed only once."""
+        if index < self._size - 1:
+            return
+        method = methods.choose(self._method, lambda: self._roots)
+        if method == methods.FRESH:
+            announce(
+                "fresh workers",
+                "workers get this process's state instead of running the script again",
+            )
+        is_stream = isinstance(self._roots["dataset"], IterableDataset)
+        describe = (
+            worker.describe_stream
+            if is_stream
+            else worker.describe_batch
+            if self._is_batched
+            else worker.describe_sample
+        )
+        policy = Policy("DataLoader worker", describe, _NO_REPLAY if is_stream else "")
+        self.crew = Crew(self._jobs, method, policy, threaded=self.is_pinning)
+        self.crew.start()
+        if self.is_pinning and self._timeout:  # torch then times the pinning thread's queue.
+            self.crew.await_start()
+
+
+class _Part:
+    def __init__(self, context: _LoaderContext, index: int = 0) -> None:
+        self._context, self._index = context, index
+
+    @property
+    def _crew(self) -> Crew:
+        assert self._context.crew is not None
+        return self._context.crew
+
+    def close(self) -> None:
+        """The crew closes with its last worker."""
+
+    cancel_join_thread = close
+
+
+class _Tasks(_Part):
+    def put(self, task: Any) -> None:
+        if type(task) is _utils.worker._ResumeIteration:
+            self._crew.begin_epoch(self._index)
+        self._crew.send(self._index, task)
+
+
+class _Failure:
+    """Raises in the main thread, when the iterator unpacks it as (index, batch)."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __iter__(self) -> NoReturn:
+        raise self._error
+
+
+class _Results(_Part):
+    def put(self, result: Any) -> None:
+        self._crew.inject(result)
+
+    def get(self, timeout: float | None = None) -> Any:
+        try:
+            return self._crew.receive(timeout)
+        except KeyboardInterrupt:
+            self._crew.interrupted()
+            raise
+        except queue.Empty:
+            if not self._context.is_pinning:
+                raise
+        except Exception as error:
+            if not self._context.is_pinning:
+                return _Failure(error)
+            # An exception would end the pinning thread, and torch would report only that.
+            with contextlib.suppress(AttributeError):
+                self._context.iterator()._data_queue.put(_Failure(error))  # type: ignore[union-attr]
+        time.sleep(0.01)
+        raise queue.Empty
+
+
+class _Stop(_Part):
+    _is_set = False
+
+    def set(self) -> None:
+        self._is_set = True
+        if self._context.crew:
+            self._crew.stop()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+
+class _Process(_Part):
+    daemon = True
+
+    @property
+    def pid(self) -> int:
+        return _Pid(self._crew.pid_of(self._index))
+
+    @property
+    def exitcode(self) -> int | None:
+        return None if self.is_alive() else 0
+
+    def start(self) -> None:
+        self._context.start(self._index)
+
+    def is_alive(self) -> bool:
+        return self._context.crew is not None and self._crew.is_alive(self._index)
+
+    def join(self, timeout: float | None = None) -> None:
+        if self._context.crew:
+            self._crew.join(self._index, timeout)
+
+    def terminate(self) -> None:
+        self._crew.kill()
+
+    kill = terminate

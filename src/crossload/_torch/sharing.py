@@ -1,0 +1,50 @@
+"""`share_memory_()` where /dev/shm is small: anonymous memory does the same, without its limit."""
+
+import os
+from typing import Any
+
+from .. import _patches
+from .._notices import announce
+
+_SHARED_MEMORY = "/dev/shm"
+_SMALL = 1 << 30
+
+
+def _is_short(size: int) -> bool:
+    try:
+        space = os.statvfs(_SHARED_MEMORY)
+    except OSError:
+        return True
+    return space.f_blocks * space.f_frsize < _SMALL or space.f_bavail * space.f_frsize < 2 * size
+
+
+def _new_storage(kind: Any, size: int) -> Any:
+    from .. import _os
+
+    announce(
+        "small shm", f"{_SHARED_MEMORY} is small, so shared tensors use anonymous memory instead"
+    )
+    fd = _os.create_memory(size)
+    try:
+        return kind._new_shared_fd_cpu(fd, size)
+    finally:
+        os.close(fd)
+
+
+def _share(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
+    size = storage.nbytes()
+    if size and storage.device.type == "cpu" and not storage.is_shared() and _is_short(size):
+        storage._swap_data_ptr_(_new_storage(type(storage), size).copy_(storage))
+    return original(storage, *args, **kwargs)
+
+
+def join(torch: Any) -> None:
+    kind = torch.UntypedStorage
+    if not hasattr(os, "memfd_create") or not hasattr(kind, "_swap_data_ptr_"):
+        return
+
+    def new(original: Any, size: int) -> Any:
+        return _new_storage(kind, size) if size and _is_short(size) else original(size)
+
+    _patches.wrap(kind, "_share_fd_cpu_", _share)
+    _patches.wrap(kind, "_new_using_fd_cpu", new)

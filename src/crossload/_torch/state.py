@@ -1,0 +1,139 @@
+"""torch's settings, which live in C."""
+
+import functools
+import importlib
+import re
+import sys
+from typing import Any
+
+import torch
+
+from .._mirror.adapters import carry, carry_pair, swap
+from .._shipping import origins
+
+_BACKEND_MODULE = re.compile(r"torch(?:\._|_)([a-z]+)(?:\.\w+)?")
+_LARGEST_CHOSEN_SEED = 1 << 32  # An unseeded generator draws 64 bits.
+
+
+def _works(device_type: str) -> bool:
+    try:
+        torch.empty(0, device=device_type)
+    except Exception:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=1)
+def _backends_to_start(module_count: int) -> list[tuple[str, str]]:
+    """Built-in accelerators start on first use. Other backends have a module with an `init()`."""
+    found = []
+    for name, module in list(sys.modules.items()):
+        match = _BACKEND_MODULE.fullmatch(name)
+        if (
+            match
+            and callable(origins.namespace_of(module).get("init"))
+            and not hasattr(torch, match[1])
+        ):
+            found.append((match[1], name))
+    return found
+
+
+def _get_backends(_: Any) -> list[tuple[str, str]]:
+    return [backend for backend in _backends_to_start(len(sys.modules)) if _works(backend[0])]
+
+
+def _start_backends(_: Any, backends: list[tuple[str, str]]) -> None:
+    for device_type, module in backends:
+        if not _works(device_type):
+            importlib.import_module(module).init()
+
+
+def _get_default_device(_: Any) -> Any:
+    """The innermost of `set_default_device` and `with torch.device(...)`, without starting it."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return next((m.device for m in reversed(modes) if type(m).__name__ == "DeviceContext"), None)
+
+
+def _set_default_device(_: Any, device: Any) -> None:
+    if device != _get_default_device(_):
+        torch.set_default_device(device)
+
+
+def _get_generator(_: Any) -> Any:
+    """Stock spawn gives unseeded pool workers different numbers, and that must stay so."""
+    return torch.get_rng_state() if torch.initial_seed() < _LARGEST_CHOSEN_SEED else None
+
+
+def _set_generator(_: Any, state: Any) -> None:
+    torch.default_generator.seed() if state is None else torch.set_rng_state(state)
+
+
+def _set_determinism(_: Any, setting: tuple[bool, bool]) -> None:
+    # The public setter imports the compiler, which takes seconds.
+    torch._C._set_deterministic_algorithms(setting[0], warn_only=setting[1])
+
+
+def _carry_if_different(topic: str, get: Any, set_value: Any) -> None:
+    carry("torch", topic, lambda _: get(), lambda _, value: get() == value or set_value(value))
+
+
+def _get_precision() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # It was set per backend, which this getter cannot express.
+        return "highest"
+
+
+carry("torch", "backends", _get_backends, _start_backends)
+carry_pair("torch", "get_default_dtype", "set_default_dtype")
+carry_pair("torch", "is_grad_enabled", "set_grad_enabled")
+carry("torch", "default device", _get_default_device, _set_default_device)
+carry("torch", "generator", _get_generator, _set_generator)
+carry(
+    "torch",
+    "determinism",
+    lambda _: (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    ),
+    _set_determinism,
+)
+_carry_if_different(
+    "threads",
+    torch.get_num_threads,
+    lambda n: n > torch.get_num_threads() or torch.set_num_threads(n),
+)
+_carry_if_different("precision", _get_precision, torch.set_float32_matmul_precision)
+_carry_if_different("mkldnn", torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled)
+carry(
+    "torch._tensor_str",
+    "printing",
+    lambda m: dict(vars(m.PRINT_OPTS)),
+    lambda m, v: vars(m.PRINT_OPTS).update(v),
+)
+carry_pair("torch.multiprocessing", "get_sharing_strategy", "set_sharing_strategy")
+
+swap(
+    "torch",
+    "generator",
+    lambda _: torch.get_rng_state(),
+    lambda _, state: torch.set_rng_state(state),
+)
+swap(
+    "torch",
+    "threads",
+    lambda _: torch.get_num_threads(),
+    lambda _, n: n == torch.get_num_threads() or torch.set_num_threads(n),
+)
+swap(
+    "torch",
+    "gradients",
+    lambda _: torch.is_grad_enabled(),
+    lambda _, on: torch.set_grad_enabled(on),
+)
+swap(
+    "torch.utils.data._utils.worker",
+    "identity",
+    lambda m: m._worker_info,
+    lambda m, info: setattr(m, "_worker_info", info),
+)

@@ -1,0 +1,196 @@
+"""Tensors. Views of one storage stay views of one storage, and devices are kept.
+
+An ordinary tensor is private to a worker, as after a fork. One that was shared stays shared.
+"""
+
+import io
+from typing import Any
+
+import torch
+
+from .. import _os
+from .._shipping import instances, paths
+from .._shipping.pickler import Pickler
+from .._shipping.registry import Call, Reduction, reduces
+from . import device_tensors
+
+_WASTE = 4  # A batch brings its whole storage, unless that is this many times larger.
+
+
+def _is_dense(tensor: Any) -> bool:
+    """Whether it is no more than a shape over bytes."""
+    kind = type(tensor)
+    if kind is not torch.Tensor and (
+        kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or (
+            kind.__reduce_ex__ not in (torch.Tensor.__reduce_ex__, torch.nn.Parameter.__reduce_ex__)
+        )
+    ):
+        return False
+    return tensor.layout is torch.strided and not (
+        tensor.is_nested or tensor.is_quantized or tensor.is_meta
+    )
+
+
+@reduces(torch.Tensor)
+def _reduce_tensor(pickler: Any, tensor: Any) -> Reduction:
+    if type(tensor) is device_tensors.Faraway:
+        return _same, (device_tensors.fetch(tensor),)
+    if not _is_dense(tensor):
+        return instances.reduce_as_asked(pickler, tensor)
+    kind = type(tensor)
+    if kind is torch.Tensor and not tensor.requires_grad and not tensor.__dict__:
+        return _reduce_data(pickler, tensor)
+    if not tensor.is_cpu and not pickler.is_message:
+        return _reduce_data(pickler, tensor)
+    with torch._C.DisableTorchFunctionSubclass():
+        data = torch.Tensor._make_subclass(torch.Tensor, tensor.detach())
+    own = paths.attributes(tensor) or None
+    return _dress, (kind, data, tensor.requires_grad), own, None, None, _set_attributes
+
+
+def _same(tensor: Any) -> Any:
+    return tensor
+
+
+def _dress(kind: type, data: Any, requires_grad: bool) -> Any:
+    return torch.Tensor._make_subclass(kind, data, requires_grad)
+
+
+def _set_attributes(tensor: Any, own: dict[str, Any]) -> None:
+    vars(tensor).update(own)
+
+
+def _reduce_data(pickler: Any, tensor: Any) -> Reduction:
+    if not tensor.is_cpu:
+        if pickler.is_local:
+            return pickler.as_itself(tensor)
+        if not pickler.is_message:
+            return device_tensors.leave(pickler, tensor)
+        return _move, (tensor.cpu(), tensor.device)
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()
+    storage = tensor.untyped_storage()
+    if pickler.is_message and storage.nbytes() > _WASTE * tensor.numel() * tensor.element_size():
+        if not _stays_shared(pickler, storage):
+            tensor = tensor.clone()
+            storage = tensor.untyped_storage()
+    layout = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+    return _view, (_reference(pickler, storage, tensor), tensor.dtype, *layout)
+
+
+def _move(tensor: Any, device: Any) -> Any:
+    return tensor.to(device)
+
+
+def _view(storage: Any, dtype: Any, offset: int, shape: Any, strides: Any) -> Any:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+
+
+def _stays_shared(pickler: Pickler, storage: Any) -> bool:
+    """A batch is the receiver's alone: collators share memory only to save torch a copy."""
+    return not pickler.is_batch and storage.is_shared()
+
+
+def _reference(pickler: Any, storage: Any, owner: Any) -> Call:
+    key = -storage._cdata  # Older versions make a new Python object for each request.
+    if key not in pickler.wrappers:
+        pickler.wrappers[key] = (storage, _carry(pickler, storage, owner))
+    return pickler.wrappers[key][1]
+
+
+def _carry(pickler: Any, storage: Any, owner: Any) -> Call:
+    size = storage.nbytes()
+    if size and _stays_shared(pickler, storage) and not getattr(storage, "filename", None):
+        pickler.note(owner, "shared", size, "writes are seen by every process")
+        return _join_shared(pickler, storage)
+    is_borrowed = not pickler.is_message and not storage.resizable()
+    pickler.kept.append(storage)
+    return Call(
+        _storage, pickler.memory(storage.data_ptr(), size, owner, borrowed=is_borrowed), is_borrowed
+    )
+
+
+def _storage(buffer: Any, is_borrowed: bool) -> Any:
+    if len(buffer) and (is_borrowed or type(buffer) is not bytearray):
+        return torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+    # torch's own allocation is aligned as its kernels expect, which can decide their rounding.
+    storage = torch.empty(len(buffer), dtype=torch.uint8, device="cpu").untyped_storage()
+    _os.bytes_at(storage.data_ptr(), len(buffer))[:] = buffer
+    return storage
+
+
+def _join_shared(pickler: Any, storage: Any) -> Call:
+    if pickler.is_message:
+        function, arguments = torch.multiprocessing.reductions.reduce_storage(storage)
+        return Call(function, *arguments)
+    if pickler.is_local:
+        function, arguments = pickler.as_itself(storage)
+        return Call(function, *arguments)
+    pickler.hold(storage)
+    try:
+        fd = storage._get_shared_fd()
+    except RuntimeError:
+        fd = -1
+    if fd < 0:
+        return Call(_shared_by_name, *storage._share_filename_cpu_())
+    return Call(_shared_by_descriptor, pickler.attach(_os.copy_handle(fd)), storage.nbytes())
+
+
+def _shared_by_name(manager: Any, name: Any, size: int) -> Any:
+    return torch.UntypedStorage._new_shared_filename_cpu(manager, name, size)
+
+
+def _shared_by_descriptor(fd: int, size: int) -> Any:
+    try:
+        return torch.UntypedStorage._new_shared_fd_cpu(fd, size)
+    finally:
+        _os.close_handle(fd)
+
+
+@reduces(torch.UntypedStorage)
+def _reduce_storage(pickler: Pickler, storage: Any) -> Reduction:
+    if storage.device.type != "cpu":
+        return _move_storage, (storage.cpu(), storage.device)
+    return _same, (_reference(pickler, storage, storage),)
+
+
+def _move_storage(storage: Any, device: Any) -> Any:
+    return _view(storage, torch.uint8, 0, (storage.nbytes(),), (1,)).to(device).untyped_storage()
+
+
+@reduces(torch.TypedStorage)
+def _reduce_typed_storage(pickler: Pickler, storage: Any) -> Reduction:
+    return _typed, (storage._untyped_storage, storage.dtype)
+
+
+def _typed(storage: Any, dtype: Any) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+@reduces(torch.dtype)
+def _reduce_dtype(pickler: Pickler, dtype: Any) -> Reduction:
+    return NotImplemented
+
+
+@reduces(torch.Generator)
+def _reduce_generator(pickler: Pickler, generator: Any) -> Reduction:
+    return instances.guarded(
+        (_generator, (generator.device, generator.get_state())), torch.Generator
+    )
+
+
+def _generator(device: Any, state: Any) -> Any:
+    return torch.Generator(device).set_state(state)
+
+
+@reduces(
+    "torch.jit._script.RecursiveScriptModule",
+    "torch.jit._trace.TopLevelTracedModule",
+    "torch.jit.ScriptFunction",
+    "torch.ScriptFunction",
+)
+def _reduce_script(pickler: Pickler, compiled: Any) -> Reduction:
+    saved = io.BytesIO()
+    torch.jit.save(compiled, saved)
+    return instances.guarded((torch.jit.load, (io.BytesIO(saved.getvalue()),)), type(compiled))

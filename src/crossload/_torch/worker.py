@@ -1,0 +1,98 @@
+"""Around torch's worker loop: faster collation, exceptions that survive, and notes for autopsies."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data import Subset, _utils
+
+from .. import _patches
+from .._workers import seats
+from .._workers.crew import NeedsFreshProcess
+from . import collate, exceptions
+
+
+class Plan(NamedTuple):
+    loop: Any
+    inbox: int  # Positions among the loop's arguments.
+    outbox: int
+    follows_samples: bool
+
+
+def is_recognised() -> bool:
+    signals = _utils.signal_handling
+    return hasattr(_utils.worker, "_ResumeIteration") and all(
+        hasattr(signals, name) for name in ("_set_worker_pids", "_set_worker_signal_handlers")
+    )
+
+
+def loads_one_by_one(dataset: Any) -> bool:
+    """Whether a batch's list of indices is only ever iterated, by torch."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return not hasattr(type(dataset), "__getitems__") and not hasattr(type(dataset), "__getattr__")
+
+
+def _indices(task: Any) -> Any:
+    """torchdata pairs them with a flag."""
+    indices = task[1] if type(task) is tuple else None
+    is_paired = type(indices) is tuple and len(indices) == 2 and type(indices[1]) is bool
+    return indices[0] if is_paired else indices
+
+
+def describe_stream(task: Any, sample: int) -> str:
+    return "reading its stream"
+
+
+def describe_sample(task: Any, sample: int) -> str:
+    return "starting" if type(task) is not tuple else f"loading sample {_indices(task)!r:.200}"
+
+
+def describe_batch(task: Any, sample: int) -> str:
+    if type(task) is not tuple:
+        return "starting"
+    if sample:
+        return f"loading sample {_indices(task)[sample - 1]!r:.200}"
+    return f"loading or collating the batch of samples {_indices(task)!r:.2000}"
+
+
+class _Queues:
+    def __init__(self, seat: seats.Seat, follows_samples: bool) -> None:
+        self._seat, self._follows_samples = seat, follows_samples
+        self.close = self.cancel_join_thread = seat.close
+
+    def get(self, timeout: float | None = None) -> Any:
+        task = self._seat.get(timeout=timeout)
+        if self._follows_samples and type(indices := _indices(task)) is list:
+            followed = self._seat.venue.follow(indices)
+            return task[0], followed if task[1] is indices else (followed, task[1][1])
+        return task
+
+    def put(self, result: tuple[Any, Any]) -> None:
+        data = result[1][0] if type(result[1]) is tuple and result[1] else result[1]
+        if type(data) is ExceptionWrapper and self._seat.venue.is_forked:
+            if NeedsFreshProcess.explains(data.exc_msg):
+                self._seat.venue.fail(NeedsFreshProcess())
+        self._seat.put(result)
+
+
+def _unless_seated(original: Any, *args: Any) -> None:
+    if seats.current is None:
+        original(*args)
+
+
+def run(plan: Plan, *arguments: Any) -> None:
+    seat = arguments[plan.inbox]
+    # torch's handlers print one line; ours have already been set to leave the whole stack.
+    _patches.wrap(_utils.signal_handling, "_set_worker_signal_handlers", _unless_seated)
+    if not seat.venue.is_separate and hasattr(torch.multiprocessing, "_set_thread_name"):
+        _patches.wrap(torch.multiprocessing, "_set_thread_name", _unless_seated)
+    collate.join()
+    exceptions.join()
+    queues = _Queues(seat, plan.follows_samples)
+    try:
+        plan.loop(
+            *(queues if i in (plan.inbox, plan.outbox) else a for i, a in enumerate(arguments))
+        )
+    finally:
+        _utils.worker._worker_info = None

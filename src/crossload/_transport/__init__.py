@@ -1,0 +1,1 @@
+"""Messages between a parent and one worker: over its link, and through reusable slabs."""

@@ -1,0 +1,102 @@
+"""A worker's end of its link: it sends results, and sorts what arrives."""
+
+import collections
+import pickle
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _os
+from .._errors import CarryError
+from .._shipping.parcel import Label
+from .._shipping.pickler import MessagePickler
+from . import protocol, slabs
+
+SLAB_NOTICE = struct.Struct("<IQ")
+_LARGEST_INLINE_BODY = 160 << 10  # Two of these fit in a socket's buffer on Linux.
+Loader = Callable[[Label, list[int]], Iterator[Any]]
+
+
+class Channel:
+    def __init__(self, link: _os.Link, load: Loader | None = None) -> None:
+        self.link, self._load = link, load
+        self.frames: collections.deque[_os.Frame] = collections.deque()
+        self.slabs = slabs.SlabWriter(self._announce_slab, self._retract_slab)
+        self._replies: collections.deque[_os.Frame] = collections.deque()
+        self._waiter = _os.Waiter()
+        self._receiving, self._asking = threading.Lock(), threading.RLock()
+        self._large: list[memoryview] = []
+        self._pickler = MessagePickler(self._divert)
+
+    def _announce_slab(self, number: int, size: int, handle: int) -> None:
+        self.link.send(protocol.SLAB, SLAB_NOTICE.pack(number, size), (handle,))
+
+    def _retract_slab(self, number: int) -> None:
+        self.link.send(protocol.RETRACT, SLAB_NOTICE.pack(number, 0))
+
+    def _divert(self, buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if len(raw) < slabs.LARGE:
+            return True
+        self._large.append(raw)
+        return False
+
+    def send_result(self, seat: int, result: Any) -> int:
+        """Returns how many bytes had to be copied into slabs.
+
+        A body that is itself large goes last among the slabs, and is empty in the frame.
+        """
+        copied = self.slabs.copied
+        try:
+            body = self._pickler.dumps(
+                result, {"batch": result[-1]} if type(result) is tuple else None
+            )
+            if len(body) > _LARGEST_INLINE_BODY:
+                self._large.append(memoryview(body))
+                body = b""
+            places = self.slabs.place(self._large) if self._large else []
+        finally:
+            self._large.clear()
+            self._pickler.kept.clear()
+        self.link.send(protocol.RESULT, protocol.join(seat, protocol.PLACE, places, body))
+        return self.slabs.copied - copied
+
+    def forget_types(self) -> None:
+        self._pickler.reducers.clear()
+
+    def pump(self, timeout: float | None) -> None:
+        """Take in what has arrived, waiting up to `timeout` if nothing has. Raises EOFError."""
+        if not self._receiving.acquire(timeout=0.002):
+            return  # Another thread is sorting.
+        try:
+            if timeout != 0 and not self._waiter.wait([self.link], timeout):
+                return
+            for frame in self.link.receive():
+                (self._replies if frame.kind == protocol.REPLY else self.frames).append(frame)
+        finally:
+            self._receiving.release()
+
+    def tell(self, function: Callable[..., object], *arguments: Any) -> None:
+        self.link.send(protocol.TELL, MessagePickler().dumps((function, arguments)))
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        assert self._load is not None
+        with self._asking:
+            self.link.send(protocol.ASK, pickle.dumps((function, arguments)))
+            while not self._replies:
+                self.pump(0.05)
+            frame = self._replies.popleft()
+            try:
+                answer = protocol.collect(frame)
+                if isinstance(answer, str):
+                    raise CarryError(answer)
+                return [] if answer is None else list(self._load(answer, frame.handles))
+            finally:
+                for handle in frame.handles:
+                    _os.close_handle(handle)
+
+
+def decode_result(reader: slabs.SlabReader, places: list[slabs.Place], body: memoryview) -> Any:
+    buffers = [reader.open(place) for place in places]
+    return pickle.loads(body or buffers.pop(), buffers=buffers)

@@ -1,0 +1,67 @@
+"""The kinds of frame, and how those that are not simply a pickle are laid out."""
+
+import pickle
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _os
+from .._shipping.storage import Segment
+
+# To a worker.
+PREPARE = 1  # The interpreter's outline: start importing.
+JOB = 2
+TASK = 3  # For one seat's inbox. Carries the slabs that were released since the last one.
+STOP = 4  # The job's event was set.
+REPLY = 5
+# To the parent.
+STARTED = 11
+RESULT = 12
+FINISHED = 13  # One seat's target has returned.
+DONE = 14  # All have. This is a job's last frame.
+FAILED = 15  # The job cannot go on.
+CHECKPOINT = 16
+SLAB = 17
+RETRACT = 18
+ASK = 19
+TELL = 20
+
+_COUNTS = struct.Struct("<HI")  # seat, number of records
+RELEASE = struct.Struct("<I?")
+PLACE = struct.Struct("<IQQ")
+_BULKY = 32 << 10
+
+
+def join(
+    seat: int, layout: struct.Struct, records: Sequence[tuple[Any, ...]], body: bytes
+) -> bytes:
+    if not records:
+        return _COUNTS.pack(seat, 0) + body
+    return b"".join([_COUNTS.pack(seat, len(records)), *(layout.pack(*r) for r in records), body])
+
+
+def split(payload: bytes, layout: struct.Struct) -> tuple[int, list[Any], memoryview]:
+    seat, count = _COUNTS.unpack_from(payload)
+    end = _COUNTS.size + count * layout.size
+    records = list(layout.iter_unpack(payload[_COUNTS.size : end])) if count else []
+    return seat, records, memoryview(payload)[end:]
+
+
+def post(link: _os.Link, kind: int, value: Any, handles: Sequence[int] = ()) -> None:
+    """Send a value of any size in a few bytes, so that it arrives while the sender is busy."""
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    if len(data) < _BULKY:
+        link.send(kind, data, handles)
+        return
+    segment = Segment(len(data)).write([(0, _os.address_of(data), len(data))])
+    link.send(kind, b"@%d" % len(data), [*handles, segment.handle])
+
+
+def collect(frame: _os.Frame) -> Any:
+    if frame.payload[:1] != b"@":
+        return pickle.loads(frame.payload)
+    handle = frame.handles.pop()
+    try:
+        return pickle.loads(_os.map_memory(handle, int(frame.payload[1:]), private=True).bytes())
+    finally:
+        _os.close_handle(handle)

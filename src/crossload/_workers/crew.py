@@ -1,0 +1,462 @@
+"""A crew runs one job: a fixed number of logical workers, on however many processes fit.
+
+Every result is delivered once, in its seat's order. When a process is killed, another repeats that
+seat's tasks from the start, which repeats its random draws, and holds back what was delivered.
+"""
+
+import collections
+import contextlib
+import os
+import pickle
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import _os
+from .._errors import CrossloadError
+from .._notices import announce
+from .._shipping.pickler import MessagePickler
+from .._transport import protocol
+from .._transport.channel import decode_result
+from . import blackbox, diagnosis, methods, pool
+from .inline import InlineHost
+from .seats import Checkpoint, Job
+from .staffing import Staffing
+from .worker import Worker
+
+STALL_SECONDS = 60.0
+LONG_HISTORY_SECONDS = 60.0  # Beyond this, a persistent worker is replayed from its last epoch.
+_LONG_HISTORY_TASKS = 20_000
+_RETRIES = 3  # In a row, with no result in between.
+_GRACE_SECONDS = 0.3  # How long stopping waits for work in progress, before it goes on unwatched.
+_DRAIN_SECONDS = 5.0
+_LONGEST_START_SECONDS = 300.0
+
+
+class NeedsFreshProcess(CrossloadError):
+    """From a forked worker that needed an accelerator which its parent had already started."""
+
+    def __init__(self) -> None:
+        super().__init__("they use a GPU, which does not survive a fork")
+
+    @staticmethod
+    def explains(message: str) -> bool:
+        return "in forked subprocess" in message or "CUDA error: initialization error" in message
+
+
+class Policy(NamedTuple):
+    noun: str  # "DataLoader worker"
+    describe: Callable[[Any, int], str]  # From a task and `Progress.sample`: "loading sample 7".
+    not_replayable: str = ""  # Why, if so.
+    repeats_results: bool = True  # Whether a replay gives the same results in the same order.
+
+
+class _Post:
+    """The parent's record of one seat."""
+
+    def __init__(self) -> None:
+        self.worker: Worker | None = None
+        self.history: list[bytes] = []  # Its tasks.
+        self.forgotten = 0  # Tasks that its process took and that are no longer in the history.
+        self.checkpoint_at: int | None = None
+        self.since = time.monotonic()
+        self.delivered = self.deaths = 0
+        self.is_finished = False
+
+
+class Crew:
+    def __init__(
+        self, jobs: Sequence[Job], method: str, policy: Policy, *, threaded: bool = False
+    ) -> None:
+        """`threaded`: one thread may wait in `receive` while another calls anything else."""
+        self._jobs, self._policy = jobs, policy
+        self._staffing: Staffing | None = Staffing(jobs, method)
+        self._posts = [_Post() for _ in jobs]
+        self._workers: dict[_os.Link, Worker] = {}
+        self._starting: dict[Worker, float] = {}
+        self._quiet: dict[Worker, tuple[blackbox.Progress, float]] = {}
+        self._inline: InlineHost | None = None
+        self._results: collections.deque[Any] = collections.deque()
+        self._waiter = _os.Waiter(wakeable=threaded)
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._stopped_at: float | None = None
+        self._next_inspection = 0.0
+        self.failure: BaseException | None = None
+
+    def start(self) -> None:
+        """A failure is kept for `receive`, where no framework hides it behind one of its own."""
+        assert self._staffing is not None
+        try:
+            hired = self._staffing.hire(self._policy.noun)
+            self._workers.update((worker.link, worker) for worker in hired)
+            for position, worker in enumerate(hired):
+                self._seat(worker, range(position, len(self._jobs), len(hired)))
+            if not hired:
+                self._inline = InlineHost(self._jobs, self._deliver, self._finish, self._fail)
+        except BaseException as error:
+            self.kill()
+            if not isinstance(error, Exception):
+                raise
+            self._fail(error)
+
+    def _seat(self, worker: Worker, indices: Sequence[int]) -> None:
+        assert self._staffing is not None
+        self._workers[worker.link], self._starting[worker] = worker, time.monotonic()
+        repeats = self._policy.repeats_results
+        self._staffing.assign(worker, {i: self._posts[i].delivered * repeats for i in indices})
+        for index in indices:
+            post = self._posts[index]
+            post.worker, post.forgotten = worker, 0
+            for body in post.history:
+                worker.link.send(protocol.TASK, protocol.join(index, protocol.RELEASE, (), body))
+        if self._stopped_at is not None:
+            worker.link.send(protocol.STOP)
+
+    def pid_of(self, index: int) -> int:
+        worker = self._posts[index].worker
+        return worker.child.pid if worker else self._pid
+
+    def is_finished(self, index: int) -> bool:
+        return self._posts[index].is_finished or os.getpid() != self._pid
+
+    def send(self, index: int, task: Any) -> None:
+        if self.is_finished(index):
+            return
+        post, body = self._posts[index], _encode(task)
+        if self._inline:
+            self._inline.send(index, body)
+            return
+        with self._lock:
+            if not self._policy.not_replayable or not post.delivered:
+                post.history.append(body)
+            if worker := post.worker:
+                releases = worker.slabs.take_released()
+                worker.link.send(
+                    protocol.TASK, protocol.join(index, protocol.RELEASE, releases, body)
+                )
+
+    def begin_epoch(self, index: int) -> None:
+        """Keeps a long-lived seat's history, and so its replay, to about one epoch."""
+        post = self._posts[index]
+        is_long = (
+            time.monotonic() - post.since > LONG_HISTORY_SECONDS
+            or len(post.history) > _LONG_HISTORY_TASKS
+        )
+        if (
+            is_long
+            and not self._policy.not_replayable
+            and post.checkpoint_at is None
+            and not self._inline
+        ):
+            post.checkpoint_at = len(post.history)
+            self.send(index, Checkpoint())
+
+    def inject(self, result: Any) -> None:
+        self._results.append(result)
+        self._waiter.wake()
+
+    def receive(self, timeout: float | None = None) -> Any:
+        """Starting a process takes no time under fork, so it does not count towards `timeout`."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not self._results:
+            if self.failure is not None:
+                raise self.failure
+            now = time.monotonic()
+            if not self._workers:
+                raise queue.Empty
+            if timeout is not None and self._is_starting(now):
+                deadline = now + timeout
+            self._pump(1.0 if deadline is None else min(deadline - now, 1.0))
+            if (
+                deadline is not None
+                and not self._results
+                and self.failure is None
+                and time.monotonic() >= deadline
+            ):
+                if not self._is_starting(now):
+                    raise queue.Empty
+        return self._results.popleft()
+
+    def _is_starting(self, now: float) -> bool:
+        return any(now - since < _LONGEST_START_SECONDS for since in list(self._starting.values()))
+
+    def await_start(self) -> None:
+        while self._is_starting(time.monotonic()) and self.failure is None:
+            self._pump(1.0)
+
+    def _pump(self, timeout: float) -> None:
+        ready = self._waiter.wait(list(self._workers), timeout)
+        with self._lock:
+            for link in ready:
+                if worker := self._workers.get(link):
+                    self._hear_from(worker)
+            if (now := time.monotonic()) >= self._next_inspection:
+                self._next_inspection = now + min(1.0, STALL_SECONDS / 4)
+                for worker in list(self._workers.values()):
+                    self._inspect(worker, now)
+
+    def _hear_from(self, worker: Worker) -> None:
+        try:
+            for frame in worker.link.receive():
+                self._handle(worker, frame)
+                if worker.link not in self._workers and frame.kind != protocol.DONE:
+                    break
+        except EOFError:
+            self._lose(worker)
+        except Exception as error:
+            self._fail(error)
+        except BaseException:
+            worker.child.kill()  # Frames were lost half-way: only a replay can make up for them.
+            worker.link.close()
+            raise
+        self._quiet.pop(worker, None)
+
+    def _handle(self, worker: Worker, frame: _os.Frame) -> None:
+        kind = frame.kind
+        if kind == protocol.RESULT:
+            index, places, body = protocol.split(frame.payload, protocol.PLACE)
+            if self._stopped_at is None and self.failure is None:
+                self._deliver(index, decode_result(worker.slabs, places, body))
+            else:
+                for place in places:
+                    worker.slabs.skip(place)
+        elif kind == protocol.STARTED:
+            self._starting.pop(worker, None)
+        elif kind == protocol.FINISHED:
+            self._finish(int(frame.payload))
+        elif kind == protocol.DONE:
+            self._release(worker)
+        elif kind == protocol.FAILED:
+            self._hear_failure(worker, pickle.loads(frame.payload))
+        elif kind == protocol.CHECKPOINT:
+            index, _, states = protocol.split(frame.payload, protocol.PLACE)
+            post = self._posts[index]
+            assert post.checkpoint_at is not None
+            post.history[: post.checkpoint_at + 1] = [_encode(Checkpoint(bytes(states)))]
+            post.forgotten += post.checkpoint_at
+            post.checkpoint_at, post.delivered, post.since = None, 0, time.monotonic()
+        else:
+            worker.serve(frame)
+
+    def _deliver(self, index: int, result: Any) -> None:
+        post = self._posts[index]
+        post.delivered, post.deaths = post.delivered + 1, 0
+        self._results.append(result)
+
+    def _finish(self, index: int) -> None:
+        self._posts[index].is_finished = True
+        self._posts[index].history = []
+        if all(post.is_finished for post in self._posts) and not self._workers:
+            self._close()
+
+    def _close(self) -> None:
+        self._staffing, inline, self._inline = None, self._inline, None
+        self._waiter.close()
+        if inline:
+            inline.close()
+
+    def _fail(self, error: BaseException) -> None:
+        if self.failure is None:
+            if advice := diagnosis.commit_advice(error, len(self._jobs)):
+                error, error.__cause__ = CrossloadError(advice), error
+            self.failure = error
+
+    def _hear_failure(self, worker: Worker, error: BaseException) -> None:
+        indices = self._seats_of(worker)
+        can_repeat = not self._policy.not_replayable or not any(
+            self._posts[i].delivered for i in indices
+        )
+        if isinstance(error, NeedsFreshProcess) and can_repeat and self._staffing:
+            announce("refork", f"starting workers fresh rather than forking them, because {error}")
+            self._staffing.method = methods.FRESH
+            self._replace(worker, indices)
+        else:
+            self._fail(diagnosis.locate(error, self._jobs[0]))
+
+    def _seats_of(self, worker: Worker) -> list[int]:
+        return [
+            i
+            for i, post in enumerate(self._posts)
+            if post.worker is worker and not post.is_finished
+        ]
+
+    def _remove(self, worker: Worker) -> None:
+        self._workers.pop(worker.link, None)
+        self._starting.pop(worker, None)
+        self._quiet.pop(worker, None)
+
+    def _release(self, worker: Worker, *, reusable: bool = True) -> None:
+        self._remove(worker)
+        if worker.is_fresh and reusable:
+            pool.give_back(worker)
+        else:
+            worker.end(_DRAIN_SECONDS if reusable else 0)
+        for index in self._seats_of(worker):
+            self._finish(index)
+        if not self._workers and all(post.is_finished for post in self._posts):
+            self._close()
+
+    def _whereabouts(self, worker: Worker) -> tuple[str, str]:
+        progress = worker.box.progress()
+        seats = self._seats_of(worker)
+        index = progress.seat if progress.seat in seats else seats[0]
+        who, post = f"{self._policy.noun} {index} (pid {worker.child.pid})", self._posts[index]
+        if progress.activity != blackbox.WORKING:
+            return who, "waiting for work" if progress.activity == blackbox.WAITING else "starting"
+        position = progress.task - 1 - post.forgotten
+        task = pickle.loads(post.history[position]) if 0 <= position < len(post.history) else None
+        return who, self._policy.describe(task, progress.sample)
+
+    def _lose(self, worker: Worker) -> None:
+        indices = self._seats_of(worker)
+        if self._stopped_at is not None or self.failure is not None or not indices:
+            self._release(worker, reusable=False)
+            return
+        if worker.child.wait(1) is None:  # It closed its end of the link, and lives on.
+            worker.child.kill()
+        code = worker.child.wait(_DRAIN_SECONDS) or 0
+        if worker.is_warm and worker in self._starting and not code:
+            self._replace(worker, indices)  # It retired after its last job.
+            return
+        posts = [self._posts[index] for index in indices]
+        for post in posts:
+            post.deaths += 1
+        who, doing = self._whereabouts(worker)
+        if not diagnosis.was_killed(code):
+            why_final = ""
+        elif self._policy.not_replayable and worker not in self._starting:
+            why_final = self._policy.not_replayable
+        elif max(post.deaths for post in posts) > _RETRIES:
+            why_final = f"So were the {_RETRIES} before it."
+        else:
+            announce(
+                f"replaced {worker.child.pid}",
+                f"{who} {_os.describe_exit(code)} while {doing}; a new one repeats its share",
+            )
+            self._replace(worker, indices)
+            return
+        self._fail(diagnosis.death(who, code, doing, worker.box.new_stacks(), why_final))
+        self._release(worker, reusable=False)
+
+    def _replace(self, worker: Worker, indices: list[int]) -> None:
+        assert self._staffing is not None
+        self._remove(worker)
+        worker.end()
+        try:
+            self._seat(self._staffing.replacement(), indices)
+        except OSError as error:
+            self._fail(CrossloadError(f"could not start a new {self._policy.noun}: {error}"))
+
+    def _inspect(self, worker: Worker, now: float) -> None:
+        if worker.child.poll() is not None:  # A child of its own may be keeping its link open.
+            self._hear_from(worker)
+            if worker.link in self._workers and not self._waiter.wait([worker.link], 0):
+                self._lose(worker)
+            return
+        progress = worker.box.progress()
+        last, since = self._quiet.get(worker, (None, now))
+        if progress != last or progress.activity == blackbox.WAITING:
+            self._quiet[worker] = (progress, now)
+        elif now - since >= STALL_SECONDS and self._seats_of(worker):
+            self._quiet[worker] = (progress, float("inf"))
+            worker.child.request_stack()
+            time.sleep(0.2)
+            who, doing = self._whereabouts(worker)
+            announce(
+                f"stall {worker.child.pid} {progress}",
+                f"{who} has been {doing} for {now - since:.0f} s; still waiting. "
+                f"It is at:\n{worker.box.new_stacks() or '(it did not answer)'}",
+            )
+
+    def stop(self) -> None:
+        """Set the job's event. Results that are still on their way are dropped."""
+        if self._stopped_at is None and os.getpid() == self._pid:
+            with self._lock:
+                self._stopped_at = time.monotonic()
+                self._results.clear()
+                if self._inline:
+                    self._inline.is_stopped = True
+                for link in list(self._workers):
+                    link.send(protocol.STOP)
+
+    def join(self, index: int, timeout: float | None = None) -> None:
+        if self.failure is not None:
+            self.kill()
+        if self._stopped_at is None:
+            deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        elif self._starting and not self.is_finished(index) and not self._was_interrupted:
+            self.await_start()  # As with fork, every worker gets to run its `worker_init_fn`.
+            deadline = self._stopped_at = time.monotonic()
+            deadline += _GRACE_SECONDS
+        else:
+            deadline = self._stopped_at + _GRACE_SECONDS
+        while not self._has_left(index) and (left := deadline - time.monotonic()) > 0:
+            self._pump(min(left, 1.0))
+        if self._stopped_at is not None and not self._has_left(index):
+            self._drain_unwatched()
+
+    def _has_left(self, index: int) -> bool:
+        """The last seat of a process has left once the process has."""
+        if os.getpid() != self._pid or self._is_draining:
+            return True
+        post = self._posts[index]
+        at_work = post.worker is not None and post.worker.link in self._workers
+        return not at_work or (post.is_finished and bool(self._seats_of(post.worker)))  # type: ignore[arg-type]
+
+    _is_draining = _was_interrupted = False
+
+    def interrupted(self) -> None:
+        self._was_interrupted = True
+
+    def _drain_unwatched(self) -> None:
+        """Let slow samples finish, as stock does, but without keeping the script waiting."""
+
+        def drain() -> None:
+            deadline = time.monotonic() + _DRAIN_SECONDS
+            while self._workers and time.monotonic() < deadline:
+                self._pump(0.1)
+            self.kill()
+
+        self._is_draining = True
+        try:
+            threading.Thread(target=drain, name="crossload-drain", daemon=True).start()
+        except RuntimeError:
+            drain()
+
+    def is_alive(self, index: int) -> bool:
+        return not self._is_draining and not self.is_finished(index)
+
+    def kill(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            for worker in list(self._workers.values()):
+                worker.child.kill()
+            for worker in list(self._workers.values()):
+                self._release(worker, reusable=False)
+            for post in self._posts:
+                post.is_finished = True
+            self._close()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # The interpreter may be half gone.
+            self.kill()
+
+
+def _encode(task: Any) -> bytes:
+    try:
+        return (
+            pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
+            if _is_simple(task)
+            else MessagePickler().dumps(task)
+        )
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return MessagePickler().dumps(task)
+
+
+def _is_simple(task: Any) -> bool:
+    """Most are a number and a list of numbers."""
+    return type(task) is tuple and type(task[-1]) is list and task[-1] and type(task[-1][0]) is int

@@ -1,0 +1,135 @@
+"""Fork, with repairs for what a forked child inherits broken."""
+
+import contextlib
+import functools
+import os
+import stat
+import sys
+from typing import Any
+
+from .. import _os, _sources
+from .._host import pools
+from .._notices import announce
+from .._shipping import files, runtime
+
+_OPENMP_SOFT_PAUSE = 1
+
+
+def _descriptors() -> list[int]:
+    for folder in ("/proc/self/fd", "/dev/fd"):
+        with contextlib.suppress(OSError):
+            return [fd for fd in map(int, os.listdir(folder)) if fd > 2]
+    return list(range(3, 1024))
+
+
+def _files_being_read() -> dict[int, tuple[str, int, int]]:
+    """Path, flags and position of each. Files being written must go on sharing their offset."""
+    import fcntl
+
+    found = {}
+    for fd in _descriptors():
+        with contextlib.suppress(OSError):
+            status = os.fstat(fd)
+            if not stat.S_ISREG(status.st_mode) or not status.st_size:
+                continue
+            flags, path = fcntl.fcntl(fd, fcntl.F_GETFL), _os.path_of(fd)
+            if path is None or path.startswith(
+                ("/memfd:", "/dev/shm/torch_", "/dev/shm/pym-", "/proc/", "/sys/")
+            ):
+                continue
+            access = flags & os.O_ACCMODE
+            if (
+                access == os.O_WRONLY
+                or flags & os.O_APPEND
+                or (access == os.O_RDWR and files.is_log(fd))
+            ):
+                continue
+            if any(os.path.samestat(status, own) for own in _standard_streams()):
+                continue
+            found[fd] = (path, flags, os.lseek(fd, 0, os.SEEK_CUR))
+    return found
+
+
+def _standard_streams() -> list[os.stat_result]:
+    found = []
+    for fd in (1, 2):
+        with contextlib.suppress(OSError):
+            found.append(os.fstat(fd))
+    return found
+
+
+def _own_offset(fd: int, path: str, flags: int, position: int) -> None:
+    through_proc = f"/proc/self/fd/{fd}"  # Reaches a deleted file too.
+    with contextlib.suppress(OSError):
+        own = files.open_again(
+            through_proc if os.path.exists(through_proc) else path, flags & ~os.O_NOFOLLOW
+        )
+        try:
+            if os.path.sameopenfile(own, fd):
+                os.lseek(own, position, os.SEEK_SET)
+                os.dup2(own, fd, os.get_inheritable(fd))
+        finally:
+            os.close(own)
+
+
+@functools.lru_cache(maxsize=1)
+def _gnu_openmp_libraries(module_count: int) -> list[Any]:
+    import threadpoolctl
+
+    found = threadpoolctl.ThreadpoolController().select(prefix="libgomp").lib_controllers
+    return [controller.dynlib for controller in found]
+
+
+def _stop_openmp_threads() -> bool:
+    """A child would wait for ever for them. The parent starts new ones when it needs them."""
+    with contextlib.suppress(OSError):
+        if len(os.listdir("/proc/self/task")) == 1:
+            return True
+    libraries = _gnu_openmp_libraries(len(sys.modules))
+    pauses = [getattr(library, "omp_pause_resource_all", None) for library in libraries]
+    return all([pause is not None and pause(_OPENMP_SOFT_PAUSE) == 0 for pause in pauses])
+
+
+def _thread_pool_executors() -> list[Any]:
+    threads = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+    references = (
+        arguments[0] for thread in list(threads) if (arguments := getattr(thread, "_args", None))
+    )
+    return [executor for reference in references if (executor := reference()) is not None]
+
+
+class Repairs:
+    """Made in the parent just before forking, and applied in each child."""
+
+    def __init__(self, threads: int | None) -> None:
+        self._files = _files_being_read()
+        self._executors = _thread_pool_executors()
+        self._threads = threads if _stop_openmp_threads() else 1
+        self._tokenizers_would_hang = "tokenizers" in sys.modules and os.environ.get(
+            "TOKENIZERS_PARALLELISM", ""
+        ).lower() not in ("", "0", "f", "false", "n", "no", "off")
+        users = [path for path, *_ in self._files.values() if not _sources.is_library_file(path)]
+        if users:
+            announce(
+                "offsets",
+                f"forked workers get their own position in open files, such as {users[0]}",
+            )
+        if self._tokenizers_would_hang:
+            announce(
+                "tokenizers",
+                "forked workers tokenize on one thread despite TOKENIZERS_PARALLELISM, "
+                "because the tokenizers' thread pool does not survive a fork",
+            )
+
+    def apply(self) -> None:
+        for fd, (path, flags, position) in self._files.items():
+            _own_offset(fd, path, flags, position)
+        for executor in self._executors:
+            vars(executor).update(runtime.idle_executor_state())
+        if self._executors:
+            sys.modules["concurrent.futures.thread"]._threads_queues.clear()
+        if self._tokenizers_would_hang:
+            os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        if self._threads is not None:
+            pools.cap_worker_environment(self._threads, os.environ)
+            pools.cap_loaded_pools(self._threads, after_fork=True)

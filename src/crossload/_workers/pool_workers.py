@@ -1,0 +1,122 @@
+"""Inside a worker of a `Pool` or a `ProcessPoolExecutor`: results and errors always get back."""
+
+import contextlib
+import signal
+import sys
+import traceback
+from typing import Any
+
+from .. import _extensions
+from .._errors import CarryError
+from .._shipping import standins
+from .._shipping.pickler import MessagePickler
+from . import blackbox, methods
+
+POOL, EXECUTOR, MANAGER = "pool", "executor", "manager"
+_ROLES = {
+    "pool.worker": POOL,
+    "multiprocessing.pool.clean_worker": POOL,
+    "futures.process._process_worker": EXECUTOR,
+    "managers.BaseManager._run_server": MANAGER,
+}
+
+
+def role_of(process: Any) -> str | None:
+    target = getattr(process, "_target", None)
+    package, _, module = str(getattr(target, "__module__", "")).partition(".")
+    if package not in ("multiprocessing", "multiprocess", "concurrent", "torch"):
+        return None
+    return _ROLES.get(f"{module}.{getattr(target, '__qualname__', '')}")
+
+
+def roots_of(process: Any) -> dict[str, Any]:
+    return {
+        "args": process._args,
+        "kwargs": process._kwargs,
+        "process": process,
+        **methods.all_user_code(),
+    }
+
+
+class _Wrapper:
+    def __init__(self, queue: Any, notes: memoryview) -> None:
+        self._queue, self._notes = queue, notes
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._queue, name)
+
+
+class _Tasks(_Wrapper):
+    """Notes which task is running, so that the pool can fail it if this process dies."""
+
+    def get(self) -> Any:
+        queue, notes = self._queue, self._notes
+        with queue._rlock:
+            notes[blackbox.ACTIVITY] = blackbox.READING
+            data = queue._reader.recv_bytes()
+            notes[blackbox.ACTIVITY] = blackbox.WAITING
+        package = (
+            "multiprocess"
+            if type(queue).__module__.startswith("multiprocess.")
+            else "multiprocessing"
+        )
+        task = sys.modules[f"{package}.reduction"].ForkingPickler.loads(data)
+        if task is not None:
+            notes[blackbox.SEAT], notes[blackbox.TASK] = task[:2]
+            notes[blackbox.ACTIVITY] = blackbox.WORKING
+        return task
+
+
+class _Results(_Wrapper):
+    """Sends tensors by value, since each shared one would cost the parent a descriptor."""
+
+    misuse: CarryError | None = None
+
+    def note_misuse(self, error: CarryError) -> None:
+        self.misuse = error
+
+    def put(self, result: Any) -> None:
+        if self.misuse is not None:  # The task may have swallowed it.
+            result, self.misuse = _failed(result, self.misuse), None
+        roots = {
+            "result": result[2][1] if type(result) is tuple else getattr(result, "result", None)
+        }
+        data = MessagePickler().dumps(result, roots)
+        with self._queue._wlock or contextlib.nullcontext():
+            self._notes[blackbox.ACTIVITY] = blackbox.WAITING
+            self._queue._writer.send_bytes(data)
+
+
+def _failed(result: Any, error: CarryError) -> Any:
+    if type(result) is tuple:
+        return (*result[:2], (False, error))
+    if hasattr(result, "exception"):
+        result.result, result.exception = None, error
+    return result
+
+
+def equip(process: Any, notes: memoryview) -> None:
+    """Called in the child, just before the process runs."""
+    role = role_of(process)
+    if role is None:
+        return
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # One traceback is enough. A pool ends its workers on the way out; an executor only waits.
+        signal.signal(signal.SIGINT, signal.SIG_DFL if role == EXECUTOR else lambda *_: None)
+    if role != MANAGER:
+        _extensions.load()
+        tasks, results, *rest = process._args
+        results = _Results(results, notes)
+        standins.on_use = results.note_misuse
+        process._args = (_Tasks(tasks, notes) if role == POOL else tasks, results, *rest)
+
+
+def fail_to_start(queues: Any, error: CarryError) -> None:
+    """A pool would restart a worker that exits, for ever. So stay, and fail each of its tasks."""
+    error = CarryError(f"an object that the process holds {error}")
+    if not queues:
+        traceback.print_exception(error)
+        return
+    tasks, results = queues
+    for job, part, *_ in iter(tasks.get, None):
+        results.put((job, part, (False, error)))

@@ -1,0 +1,206 @@
+"""A seat is one logical worker: a target with its own inbox, and its own copy of the job.
+
+When processes are short, several seats take turns in one. Each then runs as a greenlet, since a
+thread would count against the same limit, and its globals and generators are swapped in with it.
+"""
+
+import collections
+import enum
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from .._mirror import adapters, interpreter, packing, snapshot
+from .._shipping import loading, parcel, paths, standins
+
+
+class Endpoint(enum.Enum):
+    """Stands in a job's arguments for what its seat will provide."""
+
+    INBOX, OUTBOX, STOP = range(3)
+
+
+class Job(NamedTuple):
+    target: Callable[..., object]
+    arguments: tuple[Any, ...]
+    roots: Mapping[str, Any]  # The names by which errors refer to the arguments.
+
+
+class Checkpoint(NamedTuple):
+    """A task for the seat itself: report the generators' states or, given them, take them on."""
+
+    states: bytes | None = None
+
+
+class Venue(Protocol):
+    """The process that a seat is in."""
+
+    is_stopped: bool
+    is_forked: bool
+    is_separate: bool  # From the parent.
+
+    def await_task(self, seat: "Seat", timeout: float | None) -> None: ...
+    def begin(self, seat: "Seat") -> None: ...
+    def deliver(self, seat: "Seat", result: Any) -> None: ...
+    def checkpoint(self, seat: "Seat", states: bytes) -> None: ...
+    def lend(self, size: int) -> Any: ...
+    def follow(self, samples: list[Any]) -> list[Any]: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+current: "Seat | None" = None
+
+
+class Seat:
+    """Also plays the two queues and the event that the target was given."""
+
+    def __init__(self, index: int, job: Job, venue: Venue, held_back: int = 0) -> None:
+        self.index, self.job, self.venue, self._held_back = index, job, venue, held_back
+        self.tasks: collections.deque[Any] = collections.deque()
+        self.taken = 0
+
+    def run(self) -> None:
+        global current
+        previous, current = current, self
+        try:
+            self.job.target(*(self if type(a) is Endpoint else a for a in self.job.arguments))
+        finally:
+            current = previous
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        while True:
+            self.venue.await_task(self, timeout)
+            self.taken += 1
+            self.venue.begin(self)
+            task = pickle.loads(self.tasks.popleft())
+            if type(task) is not Checkpoint:
+                return task
+            if task.states is None:
+                self.venue.checkpoint(self, pickle.dumps(_generator_states(self.job.roots)))
+            else:
+                _restore_generators(self.job.roots, *pickle.loads(task.states))
+
+    def put(self, result: Any) -> None:
+        if self._held_back:  # The worker that this one replaces delivered it.
+            self._held_back -= 1
+        else:
+            self.venue.deliver(self, result)
+
+    def is_set(self) -> bool:
+        return self.venue.is_stopped
+
+    def close(self) -> None:
+        """There is no feeder thread to stop."""
+
+    cancel_join_thread = close
+
+
+# By class: how to read a generator's state, and how to set it.
+_GENERATORS: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
+    "random.Random": (lambda g: g.getstate(), lambda g, state: g.setstate(state)),
+    "numpy.random.mtrand.RandomState": (
+        lambda g: g.get_state(legacy=False),
+        lambda g, s: g.set_state(s),
+    ),
+    "numpy.random._generator.Generator": (
+        lambda g: g.bit_generator.state,
+        lambda g, state: setattr(g.bit_generator, "state", state),
+    ),
+    "torch._C.Generator": (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
+}
+
+
+def _generators(roots: Mapping[str, Any]) -> Iterable[tuple[str, Any, Any]]:
+    for value, path in paths.walk(roots):
+        if access := _GENERATORS.get(paths.type_name(type(value))):
+            yield path(), value, access
+
+
+def _generator_states(roots: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    shared = {
+        n: state
+        for n, state in adapters.read(adapters.per_worker).items()
+        if n.endswith("generator")
+    }
+    return shared, {path: get(generator) for path, generator, (get, _) in _generators(roots)}
+
+
+def _restore_generators(
+    roots: Mapping[str, Any], shared: dict[str, Any], held: dict[str, Any]
+) -> None:
+    _write_state(shared)
+    for path, generator, (_, set_state) in _generators(roots):
+        if path in held:
+            set_state(generator, held[path])
+
+
+def _write_state(values: dict[str, tuple[str, Any]]) -> None:
+    for name, (module, value) in values.items():
+        adapters.write(adapters.per_worker, name, value, sys.modules[module])
+
+
+class _Surroundings:
+    """What one seat, or the process around it, would have to itself in a process of its own."""
+
+    def __init__(self, holders: list[Any]) -> None:
+        self._bindings = snapshot.Snapshot(holders)
+        self._state = adapters.read(adapters.per_worker)
+        self._seat, self._roots = current, standins.roots
+
+    def enter(self) -> None:
+        global current
+        self._bindings.restore()
+        _write_state(self._state)
+        current, standins.roots = self._seat, self._roots
+
+
+class Rotation:
+    def __init__(self, seats: list[Seat]) -> None:
+        """Gives each seat a copy of its job, and of the user's globals that the job can reach."""
+        import greenlet
+
+        copy = packing.pack_copy({seat.index: seat.job for seat in seats})
+        self._holders = [*snapshot.holders_in(interpreter.survey().users), *copy.classes]
+        self._loadings = []
+        self._turns: dict[int, Any] = {}
+        self._surroundings = {}
+        outside = _Surroundings(self._holders)
+        for seat in seats:
+            self._loadings.append(loading.Loading(copy.handles, copy.objects))
+            try:
+                seat.job = list(parcel.unpack(copy.label, self._loadings[-1]))[0][seat.index]  # noqa: RUF015
+                standins.roots = seat.job.roots
+                self._surroundings[seat.index] = _Surroundings(self._holders)
+            finally:
+                outside.enter()
+            self._turns[seat.index] = greenlet.greenlet(seat.run)
+        self._copy = copy
+
+    def take_turn(self, seat: Seat) -> bool:
+        """Run `seat` until it next asks for a task. False once its target has returned."""
+        import greenlet
+
+        turn, outside = self._turns[seat.index], _Surroundings(self._holders)
+        turn.parent = greenlet.getcurrent()
+        self._surroundings[seat.index].enter()
+        try:
+            turn.switch()
+        finally:
+            self._surroundings[seat.index] = _Surroundings(self._holders)
+            outside.enter()
+        return not turn.dead
+
+    @staticmethod
+    def pause() -> None:
+        import greenlet
+
+        greenlet.getcurrent().parent.switch()
+
+    def close(self) -> None:
+        outside = _Surroundings(self._holders)
+        self._turns.clear()  # Unwinds any that have not returned.
+        self._surroundings.clear()
+        outside.enter()
+        while self._loadings:
+            self._loadings.pop().close()

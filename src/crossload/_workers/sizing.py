@@ -1,0 +1,89 @@
+"""Make pools and executors fit: fewer processes, or none, but always the same results."""
+
+import concurrent.futures
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .._host import budget
+from .._notices import announce
+from . import methods, popen
+
+_OWN_THREADS = 4  # A pool's three handlers, and the resource tracker.
+
+
+def fit(kind: str, wanted: int | None) -> int | None:
+    """The size to use: `wanted` itself if it fits, and 0 if no process does."""
+    size = (os.cpu_count() or 1) if wanted is None else wanted
+    if not isinstance(size, int) or size < 1:
+        return wanted  # Stock has the error message for that.
+    room = min(
+        budget.current().processes(size, overhead=_OWN_THREADS),
+        budget.spare_descriptors(size, each=5),
+    )
+    popen.pool_size.value = room.amount
+    if room.amount == size:
+        return wanted
+    outcome = (
+        f"gets {room.amount} processes" if room.amount else "runs its tasks in the main process"
+    )
+    announce(f"sizing {kind}", f"a {kind} of {size} {outcome}, to fit {room.source}")
+    return room.amount
+
+
+def context_for(context: Any, package: str) -> Any:
+    """Decided before the pool makes its locks: those made for a fork cannot go anywhere else."""
+    method = context.get_start_method() if context else methods.default_method(package)
+    if method in ("fork", "forkserver") and methods.choose(method) == methods.FORK:
+        if methods.choose(method, methods.all_user_code) == methods.FRESH:
+            return __import__(f"{package}.context").context._concrete_contexts["spawn"]
+    return context
+
+
+def _attempt(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[bool, Any]:
+    try:
+        return True, function(*args, **kwargs)
+    except Exception as error:
+        return False, error
+
+
+class _ImmediateQueue:
+    def __init__(self, pending: dict[int, Any]) -> None:
+        self._pending = pending
+
+    def put(self, work: tuple[Any, Any]) -> None:
+        tasks, set_length = work
+        count = 0
+        for job, part, function, args, kwargs in tasks:
+            self._pending[job]._set(part, _attempt(function, args, kwargs))
+            count += 1
+        if set_length:
+            set_length(count)
+
+
+def become_inline_pool(pool: Any, initializer: Any, initargs: Any) -> None:
+    """Keep the pool's own `map`, `imap` and `apply`, and do their tasks as they are queued."""
+
+    def close() -> None:
+        pool._state = "CLOSE"
+
+    pool._state, pool._cache, pool._pool, pool._processes = "RUN", {}, [None], 1
+    pool._change_notifier = None
+    pool._taskqueue = _ImmediateQueue(pool._cache)
+    pool.close = pool.terminate = close
+    pool.join = lambda: None
+    if initializer is not None:
+        initializer(*initargs)
+
+
+def become_inline_executor(executor: Any, initializer: Any, initargs: Any) -> None:
+    def submit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        succeeded, value = _attempt(function, args, kwargs)
+        (future.set_result if succeeded else future.set_exception)(value)
+        return future
+
+    executor.submit, executor.shutdown = submit, lambda *_, **__: None
+    executor._max_workers = 1
+    if initializer is not None:
+        initializer(*initargs)
