@@ -15,14 +15,14 @@ class ImportHooks:
 
     def __init__(self) -> None:
         self._before: dict[str, list[Callable[[], None]]] = {}
-        self._after: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self._after: dict[str, list[Callable[[ModuleType], object]]] = {}
         self._searching: set[tuple[int, str]] = set()
 
     def before(self, name: str, action: Callable[[], None]) -> None:
         self._before.setdefault(name, []).append(action)
         self._enlist()
 
-    def after(self, name: str, action: Callable[[ModuleType], None]) -> None:
+    def after(self, name: str, action: Callable[[ModuleType], object]) -> None:
         """Call `action` with the module: now, if it is already imported."""
         module = sys.modules.get(name)
         if module is not None:

@@ -96,11 +96,14 @@ def _is_replacement(found: Any, cls: type) -> bool:
 
 
 def _reduce_native(cls: type) -> Reduction:
+    """Under any name that a library has for it, or for one of its instances."""
     for name, module in list(sys.modules.items()):
         if origins.of_module(name) is Origin.LIBRARY:
             for attribute, value in list(origins.namespace_of(module).items()):
                 if value is cls:
                     return callables.look_up, (name, attribute)
+                if type(value) is cls and origins.find(name, attribute) is value:
+                    return type, (Call(callables.look_up, name, attribute),)
     raise Refusal(f"the class {cls.__qualname__} is written in C, and no module has a name for it")
 
 
@@ -184,7 +187,8 @@ def _find_or_make(
     if cls is not None:
         return cls
     if address is not None:  # Between a process and its fork, a class has one address.
-        for sibling in type.__subclasses__(bases[0]):
+        siblings: list[type] = type.__subclasses__(bases[0])
+        for sibling in siblings:
             if id(sibling) == address and sibling.__qualname__ == seed["__qualname__"]:
                 _by_token[token] = sibling
                 return sibling
@@ -192,7 +196,7 @@ def _find_or_make(
         with contextlib.suppress(ImportError):
             callables.import_module(seed["__module__"])
         cls = origins.find(seed["__module__"], seed["__qualname__"])
-        if not issubclass(type(cls), type) or cls.__bases__ != bases:  # type: ignore[union-attr]
+        if not issubclass(type(cls), type) or cls.__bases__ != bases:
             cls = None
     if cls is None:
         cls = _make(metaclass, name, bases, seed)

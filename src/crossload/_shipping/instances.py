@@ -10,7 +10,7 @@ import enum
 import types
 from typing import Any
 
-from . import origins, paths, standins
+from . import loading, origins, paths, standins
 from .registry import Reducer, Reduction, Refusal
 
 _PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
@@ -79,7 +79,7 @@ def _leave_to_pickle(pickler: Any, value: Any) -> Reduction:
 def reduce_as_asked(pickler: Any, value: Any) -> Reduction:
     kind = type(value)
     reducer = copyreg.dispatch_table.get(kind)
-    reduction = reducer(value) if reducer else kind.__reduce_ex__(value, 5)  # type: ignore[call-arg, arg-type]
+    reduction = reducer(value) if reducer else kind.__reduce_ex__(value, 5)  # type: ignore[call-arg]
     if isinstance(reduction, str):
         return _reduce_global(pickler, value, reduction)
     if str(kind.__module__).partition(".")[0] in _RELIABLE:
@@ -122,8 +122,9 @@ def _set_state(value: Any, carried: tuple[Any, Any]) -> None:
         try:
             setter(value, state)
         except Exception as error:
-            error.crossload_type = type(value).__qualname__  # type: ignore[attr-defined]
-            raise
+            if loading.current() is None or not standins.replace_in_place(value, error):
+                vars(error)["crossload_type"] = type(value).__qualname__
+                raise
         return
     own, slotted = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
     paths.attributes(value).update(own or {})

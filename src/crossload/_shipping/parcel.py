@@ -207,7 +207,6 @@ class ParcelPickler(Pickler):
     def discard(self) -> None:
         """A pickler is part of a cycle, and must not keep the user's objects until that is found."""
         self.memo = {}
-        self.output.close()
         vars(self).clear()
 
 

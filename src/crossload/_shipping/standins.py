@@ -7,7 +7,7 @@ and is also reported to `on_use`, since the user's code may swallow the exceptio
 import sys
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from .._errors import CarryError
 from . import origins, paths
@@ -72,8 +72,6 @@ def _fail(self: "LeftBehind", *_: Any, **__: Any) -> NoReturn:
 
 
 class LeftBehind:
-    __slots__ = ("__weakref__", "_absence")
-
     def __init__(self, absence: Absence) -> None:
         global made
         made += 1
@@ -83,8 +81,6 @@ class LeftBehind:
         known = absence_of(self).attributes
         if name not in known if known is not None else name.startswith("__"):
             raise AttributeError(f"{absence_of(self).qualname!r} object has no attribute {name!r}")
-        if name == "__dict__":
-            raise AttributeError(name)
         _fail(self)
 
     @property  # type: ignore[misc]
@@ -98,7 +94,7 @@ class LeftBehind:
             if absence.module in sys.modules
             else None
         )
-        return found if issubclass(type(found), type) else LeftBehind
+        return cast(type, found) if issubclass(type(found), type) else LeftBehind
 
     def __bool__(self) -> bool:
         return absence_of(self).is_always_true or _fail(self)
@@ -130,6 +126,17 @@ def rebuild(
         own = isinstance(error, CarryError)
         reason = inner or (str(error) if own else f"rebuilding it raised {error!r}")
         return LeftBehind(Absence(module, name, reason))
+
+
+def replace_in_place(value: Any, error: Exception) -> bool:
+    """Turn a half-built object, which others already refer to, into a stand-in if it can be."""
+    absence = describe(value, f"rebuilding it raised {error!r}")._replace(attributes=None)
+    try:
+        vars(object)["__class__"].__set__(value, LeftBehind)
+    except TypeError:
+        return False
+    LeftBehind.__init__(value, absence)
+    return True
 
 
 def graft(carried: Any, own: Any, seen: set[int]) -> Any:

@@ -1,0 +1,80 @@
+"""Project tasks. Each makes `.venv` and installs what it needs, so Python is all it takes.
+
+    python3 tasks.py demo            stock Python fails on a script; crossload trains with it
+    python3 tasks.py test [ARGS]     the tests; ARGS go to pytest
+    python3 tasks.py lint            ruff on all code, mypy on the source
+    python3 tasks.py soak [ARGS]     500 epochs with early breaks and random kills
+    python3 tasks.py bench [ARGS]    the benchmark, against stock torch and its peers
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def python(*arguments):
+    if code := subprocess.call([PYTHON, *arguments], cwd=ROOT):
+        sys.exit(code)
+
+
+def install(extra):
+    if not PYTHON.exists():
+        print(f"Making {VENV}", flush=True)
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    stamp, wanted = VENV / f"{extra}.installed", hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        print(f"Installing crossload[{extra}]; the first time takes a few minutes", flush=True)
+        python("-m", "pip", "install", "--quiet", "--editable", f".[{extra}]")
+        stamp.write_text(wanted)
+
+
+def demo(_):
+    install("demo")
+    script = Path("examples", "finetune.py")
+    with tempfile.TemporaryDirectory() as output:
+        print(f"\n$ python {script}", flush=True)
+        stock = subprocess.run([PYTHON, script, output], cwd=ROOT, capture_output=True, text=True, errors="replace")
+        complaints = [line for line in stock.stderr.splitlines() if "pickle" in line.lower() and "Error" in line]
+        if stock.returncode == 0 or not complaints:
+            sys.exit(f"{stock.stderr}\nStock Python was expected to fail on pickling, but ended as above.")
+        print(f"...\n{complaints[-1]}\n\n$ crossload run {script}", flush=True)
+        python("-m", "crossload", "run", script, output)
+
+
+def test(arguments):
+    install("dev")
+    python("-m", "pytest", *arguments)
+
+
+def lint(_):
+    install("dev")
+    python("-m", "ruff", "check", ".")
+    python("-m", "ruff", "format", "--check", ".")
+    python("-m", "mypy")
+
+
+def soak(arguments):
+    install("dev")
+    python("tools/soak.py", *arguments)
+
+
+def bench(arguments):
+    install("bench")
+    python("benchmarks/loaders.py", *arguments)
+
+
+if __name__ == "__main__":
+    tasks = {task.__name__: task for task in (demo, test, lint, soak, bench)}
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit("crossload needs Python 3.10 or newer")
+    if len(sys.argv) < 2 or sys.argv[1] not in tasks:
+        sys.exit(__doc__)
+    tasks[sys.argv[1]](sys.argv[2:])

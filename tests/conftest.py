@@ -1,0 +1,43 @@
+import gc
+import os
+import sys
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Script
+
+import crossload
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def named_memory():
+    names = os.listdir("/dev/shm") if sys.platform == "linux" else []
+    return {name for name in names if name.startswith("cl")}
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _hooks_in_place():
+    """Readers must be opened after this, as in a script that imports `crossload.DataLoader`."""
+    crossload.get_context()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _nothing_left_behind():
+    before = named_memory()
+    yield
+    gc.collect()
+    crossload.uninstall()
+    helpers = ("resource_tracker", "torch_shm_manager", "forkserver")  # Python's and torch's own.
+    children = [c for c in psutil.Process().children() if c.is_running() and c.status() != "zombie"]
+    assert [c for c in children if not any(h in " ".join(c.cmdline()) for h in helpers)] == []
+    assert named_memory() <= before

@@ -1,0 +1,232 @@
+"""Workers that are killed, crash or stall, and parents that are interrupted or killed."""
+
+import logging
+import os
+import random
+import signal
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from support import HAS_FORK, METHODS, in_worker, needs_fork, needs_linux
+
+import crossload
+from crossload._workers import crew, diagnosis
+
+both_methods = pytest.mark.parametrize("method", METHODS)
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+
+
+def die():
+    psutil.Process().kill()
+
+
+class Augmented(torch.utils.data.Dataset):
+    """Kills its worker at the given calls, once each."""
+
+    def __init__(self, folder, fatal_calls=()):
+        self.folder, self.fatal_calls = folder, fatal_calls
+        self.own, self.calls = np.random.default_rng(0), 0
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.calls += 1
+        if (marker := self.folder / "kill next").exists() and index == 17:
+            marker.unlink()
+            die()
+        if self.calls in self.fatal_calls and not (marker := self.folder / str(self.calls)).exists():
+            marker.touch()
+            die()
+        return index, random.random(), np.random.rand(), self.own.random(), torch.rand(20_000)
+
+
+def epochs(dataset, method, between=lambda epoch: None, **options):
+    torch.manual_seed(0)
+    loader = crossload.DataLoader(dataset, batch_size=3, shuffle=True, num_workers=2, multiprocessing_context=method, **options)
+    found = []
+    for epoch in range(3):
+        between(epoch)
+        found += [[part.numpy().tobytes() for part in batch] for batch in loader]
+    return found
+
+
+@both_methods
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_killed_worker_is_replaced_with_the_same_draws(tmp_path, caplog, method, persistent):
+    expected = epochs(Augmented(tmp_path), method, persistent_workers=persistent)
+    assert epochs(Augmented(tmp_path, (11, 50)), method, persistent_workers=persistent) == expected
+    assert "a new one repeats its share" in caplog.text
+
+
+@needs_fork
+def test_a_long_lived_worker_is_replayed_from_its_last_epoch(tmp_path, monkeypatch):
+    expected = epochs(Augmented(tmp_path), "fork", persistent_workers=True)
+    monkeypatch.setattr(crew, "LONG_HISTORY_SECONDS", 0)
+
+    def kill_in_later_epochs(epoch):
+        if epoch:
+            (tmp_path / "kill next").touch()
+
+    assert epochs(Augmented(tmp_path), "fork", kill_in_later_epochs, persistent_workers=True) == expected
+    assert not (tmp_path / "kill next").exists()
+
+
+def test_retries_are_bounded():
+    with pytest.raises(crossload.WorkerDiedError, match=r"worker 0 \(pid \d+\).*sample 0.*the 3 before it"):
+        in_worker(die, METHODS[-1])
+
+
+@both_methods
+def test_a_killed_stream_is_an_error(method):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield 1
+            die()
+
+    sign = r"SIGKILL.*cannot be repeated.*out-of-memory" if HAS_FORK else "cannot be repeated"
+    with pytest.raises(crossload.WorkerDiedError, match=rf"(?s)worker 0.*{sign}"):
+        list(crossload.DataLoader(Stream(), num_workers=1, multiprocessing_context=method))
+
+
+@both_methods
+def test_a_crash_names_the_signal_the_sample_and_the_stack(method):
+    class Records:
+        def __len__(self):
+            return 100
+
+        def __getitem__(self, index):
+            return self.decode_record() if index == 73 else index
+
+        def decode_record(self):
+            __import__("faulthandler")._read_null() if sys.platform == "win32" else __import__("ctypes").string_at(0)
+
+    subset = torch.utils.data.Subset(Records(), range(100))
+    with pytest.raises(crossload.WorkerDiedError, match=r"(?si)segmentation fault.*sample 73\b.*decode_record"):
+        list(crossload.DataLoader(subset, batch_size=10, num_workers=1, multiprocessing_context=method))
+
+
+@both_methods
+def test_a_worker_that_exits_is_an_error(method):
+    with pytest.raises(crossload.WorkerDiedError, match="SystemExit: 3"):
+        in_worker(lambda: sys.exit(3), method)
+
+
+@both_methods
+def test_a_stall_is_reported_and_the_run_goes_on(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(crew, "STALL_SECONDS", 0.5)
+    reports = []
+
+    class Release(logging.Handler):
+        def emit(self, record):
+            if "loading sample 0" in record.getMessage():
+                reports.append(record.getMessage())
+                (tmp_path / "released").touch()
+
+    def wait_for_storage():
+        while not (tmp_path / "released").exists():
+            time.sleep(0.02)
+        return "done"
+
+    monkeypatch.setattr(logging.getLogger("crossload"), "handlers", [Release()])
+    assert in_worker(wait_for_storage, method) == "done"
+    assert "wait_for_storage" in reports[0]
+
+
+@both_methods
+def test_timeout_keeps_its_meaning_and_leaves_out_the_start(method):
+    crossload.uninstall()  # No warm workers.
+    options = {"num_workers": 1, "timeout": 1, "multiprocessing_context": method}
+    assert len(list(crossload.DataLoader([0], **options))) == 1
+    with pytest.raises(RuntimeError, match="timed out after 1 seconds"):
+        list(crossload.DataLoader([0], collate_fn=lambda _: time.sleep(3), **options))
+
+
+@needs_fork
+def test_a_worker_that_needs_a_gpu_after_a_fork_is_started_fresh():
+    inherited = __import__("hashlib").sha256()
+
+    def job():
+        if "left behind" not in repr(inherited):
+            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
+        return "fresh"
+
+    assert in_worker(job, "fork") == "fresh"
+
+
+def test_error_1455_is_explained_with_the_numbers():
+    error = OSError("[WinError 1455] The paging file is too small for this operation to complete")
+    assert f"{psutil.virtual_memory().total / 2**30:.1f} of RAM" in diagnosis.commit_advice(error, 8)
+
+    def job():
+        raise error
+
+    with pytest.raises(OSError, match="1455") as caught:
+        in_worker(job)
+    assert "commit limit" in "".join(__import__("traceback").format_exception(caught.value))
+
+
+BLOCKED = """
+    import multiprocessing, time
+    from concurrent.futures import ProcessPoolExecutor
+    def block(_):
+        open(f"blocked {os.getpid()}", "w").close()
+        time.sleep(600)
+    if sys.argv[1] == "loader":
+        from torch.utils.data import DataLoader
+        list(DataLoader(range(9), num_workers=2, collate_fn=block))
+    else:
+        with (multiprocessing.Pool if sys.argv[1] == "pool" else ProcessPoolExecutor)(2) as pool:
+            list(pool.map(block, range(9)))
+"""
+
+
+def start_blocked(script, place, kind):
+    run = script.write(BLOCKED).start(place, args=[kind], start_new_session=HAS_FORK)
+    while len(list(script.folder.glob("blocked *"))) < 2:
+        assert run.process.poll() is None, run.finish().stderr
+        time.sleep(0.05)
+    return run
+
+
+@pytest.mark.parametrize("kind", ["loader", "pool", "executor"])
+@pytest.mark.parametrize("place", [*METHODS, "spawn posix"] if sys.platform == "linux" else METHODS)
+def test_nothing_outlives_a_killed_parent(script, place, kind):
+    run = start_blocked(script, place, kind)
+    run.process.kill()
+    assert run.finish(30).code != 0  # `finish` asserts that there are no survivors.
+
+
+@needs_fork
+@pytest.mark.parametrize("kind", ["loader", "pool", "executor"])
+@pytest.mark.parametrize("place", METHODS)
+def test_ctrl_c_stops_everything_with_one_traceback(script, place, kind):
+    run = start_blocked(script, place, kind)
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert run.finish(30).code == -signal.SIGINT
+    assert run.stderr.count("Traceback") == 1, run.stderr
+
+
+@needs_linux
+@pytest.mark.parametrize("place", METHODS)
+def test_a_worker_is_one_task_that_listens_on_nothing_and_shows_no_secret(script, place, monkeypatch):
+    monkeypatch.setenv("SECRET_TOKEN", "hunter2")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    run = start_blocked(script, place, "loader")
+    try:
+        parent = psutil.Process(run.process.pid)
+        assert [worker.num_threads() for worker in parent.children()] == [1, 1]
+        for process in (parent, *parent.children()):
+            assert all(not connection.laddr for connection in process.net_connections("all"))
+            assert "hunter2" not in " ".join(process.cmdline())
+            descriptors = [f"/proc/{process.pid}/fd/{fd}" for fd in os.listdir(f"/proc/{process.pid}/fd")]
+            memory = [path for path in descriptors if "memfd" in os.readlink(path)]
+            assert memory
+            assert all(os.stat(path).st_mode & 0o077 == 0 for path in memory)
+    finally:
+        run.process.kill()
+        run.finish(30)
