@@ -1,10 +1,10 @@
 """Project tasks. Each makes `.venv` and installs what it needs, so Python is all it takes.
 
-    python3 tasks.py demo            stock Python fails on a script; crossload trains with it
-    python3 tasks.py test [ARGS]     the tests; ARGS go to pytest
-    python3 tasks.py lint            ruff on all code, mypy on the source
-    python3 tasks.py soak [ARGS]     500 epochs with early breaks and random kills
-    python3 tasks.py bench [ARGS]    the benchmark, against stock torch and its peers
+python3 tasks.py demo            stock Python fails on a script; crossload trains with it
+python3 tasks.py test [ARGS]     the tests; ARGS go to pytest
+python3 tasks.py lint            ruff on all code, mypy on the source
+python3 tasks.py soak [ARGS]     500 epochs with early breaks and random kills
+python3 tasks.py bench [ARGS]    the benchmark, against stock torch and its peers
 """
 
 import hashlib
@@ -29,7 +29,10 @@ def install(extra):
     if not PYTHON.exists():
         print(f"Making {VENV}", flush=True)
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    stamp, wanted = VENV / f"{extra}.installed", hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    stamp, wanted = (
+        VENV / f"{extra}.installed",
+        hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest(),
+    )
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing crossload[{extra}]; the first time takes a few minutes", flush=True)
         python("-m", "pip", "install", "--quiet", "--editable", f".[{extra}]")
@@ -41,10 +44,18 @@ def demo(_):
     script = Path("examples", "finetune.py")
     with tempfile.TemporaryDirectory() as output:
         print(f"\n$ python {script}", flush=True)
-        stock = subprocess.run([PYTHON, script, output], cwd=ROOT, capture_output=True, text=True, errors="replace")
-        complaints = [line for line in stock.stderr.splitlines() if "pickle" in line.lower() and "Error" in line]
+        stock = subprocess.run(
+            [PYTHON, script, output], cwd=ROOT, capture_output=True, text=True, errors="replace"
+        )
+        complaints = [
+            line
+            for line in stock.stderr.splitlines()
+            if "pickle" in line.lower() and "Error" in line
+        ]
         if stock.returncode == 0 or not complaints:
-            sys.exit(f"{stock.stderr}\nStock Python was expected to fail on pickling, but ended as above.")
+            sys.exit(
+                f"{stock.stderr}\nStock Python was expected to fail on pickling, but ended as above."
+            )
         print(f"...\n{complaints[-1]}\n\n$ crossload run {script}", flush=True)
         python("-m", "crossload", "run", script, output)
 

@@ -20,7 +20,9 @@ HAS_FORK = hasattr(os, "fork")
 METHODS = ["spawn", "fork"] if HAS_FORK else ["spawn"]
 needs_fork = pytest.mark.skipif(not HAS_FORK, reason="compares against a real fork")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-needs_root = pytest.mark.skipif(sys.platform != "linux" or os.getuid() != 0, reason="needs root on Linux")
+needs_root = pytest.mark.skipif(
+    sys.platform != "linux" or os.getuid() != 0, reason="needs root on Linux"
+)
 
 
 class Once:
@@ -41,7 +43,11 @@ def unchanged(sample):
 def in_worker(job, method="spawn"):
     """The result of `job()`, called as a dataset's `__getitem__` in a loader's worker."""
     loader = crossload.DataLoader(
-        Once(job), batch_size=None, collate_fn=unchanged, num_workers=1, multiprocessing_context=method
+        Once(job),
+        batch_size=None,
+        collate_fn=unchanged,
+        num_workers=1,
+        multiprocessing_context=method,
     )
     (result,) = loader
     return result
@@ -53,7 +59,11 @@ class Run:
     def __init__(self, command, folder, place="", env=None, **options):
         self.mark = uuid.uuid4().hex
         path = [str(ROOT / "tests" / "place"), *filter(None, [os.environ.get("PYTHONPATH")])]
-        environment = {"TEST_RUN": self.mark, "TEST_PLACE": place, "PYTHONPATH": os.pathsep.join(path)}
+        environment = {
+            "TEST_RUN": self.mark,
+            "TEST_PLACE": place,
+            "PYTHONPATH": os.pathsep.join(path),
+        }
         self.process = subprocess.Popen(
             list(map(str, command)),
             cwd=folder,
@@ -90,7 +100,9 @@ class Run:
     def results(self):
         """What the script passed to `report`. It must have succeeded."""
         assert self.code == 0, self.stderr
-        found = [json.loads(line[7:]) for line in self.stdout.splitlines() if line.startswith("REPORT ")]
+        found = [
+            json.loads(line[7:]) for line in self.stdout.splitlines() if line.startswith("REPORT ")
+        ]
         assert found, self.stdout + self.stderr
         return found
 
@@ -113,12 +125,16 @@ class Script:
     def write(self, source, name="main.py"):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text((PRELUDE if name == "main.py" else "") + textwrap.dedent(source), encoding="utf-8")
+        path.write_text(
+            (PRELUDE if name == "main.py" else "") + textwrap.dedent(source), encoding="utf-8"
+        )
         return self
 
     def start(self, place="spawn", *, stock=False, flags=(), args=(), prefix=(), **options):
         launcher = [] if stock else ["-m", "crossload", "run", *flags]
-        return Run([*prefix, sys.executable, *launcher, "main.py", *args], self.folder, place, **options)
+        return Run(
+            [*prefix, sys.executable, *launcher, "main.py", *args], self.folder, place, **options
+        )
 
     def run(self, place="spawn", **options):
         return self.start(place, **options).finish()

@@ -129,7 +129,14 @@ def test_enums_dataclasses_abcs_and_named_tuples_keep_their_identity_both_ways()
         with pytest.raises(TypeError, match="abstract"):
             Shape()
         square = dataclasses.replace(Square(), side=3)
-        return Pair(Colour["CRIMSON"]), Colour((2, "b")).shout(), Access.READ | Access.WRITE, square, table[square], table[Colour(1)]
+        return (
+            Pair(Colour["CRIMSON"]),
+            Colour((2, "b")).shout(),
+            Access.READ | Access.WRITE,
+            square,
+            table[square],
+            table[Colour(1)],
+        )
 
     pair, *rest = in_worker(job)
     assert type(pair) is Pair
@@ -204,7 +211,9 @@ def test_decorated_functions_properties_and_dispatchers():
         half = functools.partialmethod(lambda self, n: n / 2, 9)
 
     holder = Holder()
-    assert in_worker(lambda: (describe(1), describe(""), holder.slow, holder.gradients(), holder.half())) == ("int", "other", 5, False, 4.5)
+    assert in_worker(
+        lambda: (describe(1), describe(""), holder.slow, holder.gradients(), holder.half())
+    ) == ("int", "other", 5, False, 4.5)
 
 
 def test_a_module_that_is_in_no_registry_shares_globals_with_its_functions():
@@ -226,7 +235,9 @@ def test_bound_methods_of_global_generators_are_still_seeded_by_torch():
     def draws(method, loader):
         torch.manual_seed(1)
         collate = lambda _: (uniform(), rand(), choice(range(99)))  # noqa: E731
-        return list(loader(range(4), num_workers=2, collate_fn=collate, multiprocessing_context=method))
+        return list(
+            loader(range(4), num_workers=2, collate_fn=collate, multiprocessing_context=method)
+        )
 
     assert draws("spawn", crossload.DataLoader) == draws("fork", torch.utils.data.DataLoader)
 
@@ -234,7 +245,11 @@ def test_bound_methods_of_global_generators_are_still_seeded_by_torch():
 def test_a_set_keeps_the_order_that_its_history_gave_it():
     words = {f"word{n}" for n in range(300)}
     words -= {f"word{n}" for n in range(40, 300)}
-    assert in_worker(lambda: (list(words), isinstance(words, set), words & {"word1"})) == (list(words), True, {"word1"})
+    assert in_worker(lambda: (list(words), isinstance(words, set), words & {"word1"})) == (
+        list(words),
+        True,
+        {"word1"},
+    )
 
 
 def test_generators_that_have_not_started_or_have_ended():
@@ -276,7 +291,13 @@ def test_locks_weak_references_and_thread_pools():
         def job():
             with lock, condition:
                 seen = weak[0]().value, weak[1].value, weak[2]["key"].value, dead()
-            return seen, local.name, variable.get(), executor.submit(abs, -1).result(), pool.map(abs, [-2])
+            return (
+                seen,
+                local.name,
+                variable.get(),
+                executor.submit(abs, -1).result(),
+                pool.map(abs, [-2]),
+            )
 
         assert in_worker(job) == ((3, 3, 3, None), "main", 1, 1, [2])
 
@@ -289,7 +310,11 @@ def test_ctypes_libraries_functions_and_structures():
     parse = library.atof
     parse.argtypes, parse.restype = [ctypes.c_char_p], ctypes.c_double
     point = Point(1, (2.0, 3.0))
-    assert in_worker(lambda: (parse(b"1.5"), library.atof(b"2.5"), point.rest[1])) == (1.5, 2.5, 3.0)
+    assert in_worker(lambda: (parse(b"1.5"), library.atof(b"2.5"), point.rest[1])) == (
+        1.5,
+        2.5,
+        3.0,
+    )
 
 
 def test_the_parents_finalizers_do_not_run_in_a_worker(tmp_path):

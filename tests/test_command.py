@@ -17,7 +17,9 @@ SHOW = """
 """
 
 
-@pytest.mark.parametrize("target", [["main.py"], ["-m", "main"], [sys.executable, "main.py"], ["--", "main.py"]])
+@pytest.mark.parametrize(
+    "target", [["main.py"], ["-m", "main"], [sys.executable, "main.py"], ["--", "main.py"]]
+)
 def test_arguments_and_exit_code_are_untouched(tmp_path, target):
     script = Script(tmp_path / "espa ço ü").write(SHOW)
     run = Run([*RUN, "--quiet", *target, "--threads", "two words é", "-m"], script.folder).finish()
@@ -28,12 +30,16 @@ def test_arguments_and_exit_code_are_untouched(tmp_path, target):
 
 def test_workers_start_in_a_path_with_spaces_and_accents(tmp_path):
     script = Script(tmp_path / "espa ço ü").write("def twice(n): return 2 * n", "módulo.py")
-    script.write("import multiprocessing, módulo\nwith multiprocessing.Pool(1) as p: report(p.map(módulo.twice, [4]))")
+    script.write(
+        "import multiprocessing, módulo\nwith multiprocessing.Pool(1) as p: report(p.map(módulo.twice, [4]))"
+    )
     assert script.run().results == [[8]]
 
 
 def test_in_a_virtual_environment_a_workers_pid_is_its_own(script):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", script.folder / "venv"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", script.folder / "venv"], check=True
+    )
     python = script.folder / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     script.write(
         """
@@ -86,7 +92,10 @@ def test_threads_and_quiet(script):
             report([os.environ["RAYON_NUM_THREADS"], {p["num_threads"] for p in threadpoolctl.threadpool_info()} <= {1}])
         """
     )
-    loud, quiet = (script.run(flags=["--threads", "1", *more], env={"OMP_NUM_THREADS": "2"}) for more in ([], ["--quiet"]))
+    loud, quiet = (
+        script.run(flags=["--threads", "1", *more], env={"OMP_NUM_THREADS": "2"})
+        for more in ([], ["--quiet"])
+    )
     assert loud.results == quiet.results == [["1", True]]
     assert (len(loud.notices), quiet.notices) == (1, [])
 
@@ -124,7 +133,12 @@ def test_install_and_uninstall_are_idempotent_and_leak_nothing(script, first):
         report(vars(DataLoader)["multiprocessing_context"].fget.__module__)
         """
     )
-    assert script.run(stock=True).results == [[[1]], [None, False, True], [], "torch.utils.data.dataloader"]
+    assert script.run(stock=True).results == [
+        [[1]],
+        [None, False, True],
+        [],
+        "torch.utils.data.dataloader",
+    ]
 
 
 def test_a_seam_that_has_moved_keeps_stock_behaviour_with_a_warning(script):

@@ -44,7 +44,9 @@ def test_device_tensors_arrive_where_they_would_with_no_workers(script, place):
 
 
 def test_a_mixed_device_error_names_the_devices(script):
-    script.write(LAZY + "    weights, batch = torch.ones(2).to('lazy'), torch.ones(2)\n    weights * batch")
+    script.write(
+        LAZY + "    weights, batch = torch.ones(2).to('lazy'), torch.ones(2)\n    weights * batch"
+    )
     (note,) = script.run().notices
     assert "weights on lazy" in note
     assert "batch on cpu" in note
@@ -80,7 +82,9 @@ SETFIT = (
 )
 
 
-@pytest.mark.parametrize(("flags", "devices"), [([], ["cpu", "lazy"]), (["--device", "cpu"], ["cpu", "cpu"])])
+@pytest.mark.parametrize(
+    ("flags", "devices"), [([], ["cpu", "lazy"]), (["--device", "cpu"], ["cpu", "cpu"])]
+)
 def test_setfit_trains_where_it_was_asked_to(script, flags, devices):
     pytest.importorskip("setfit")
     run = script.write(SETFIT).run(flags=flags)
@@ -119,7 +123,9 @@ class Frames(torch.utils.data.Dataset):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("pinned", [False, True])
 def test_asynchronous_copies_are_not_overtaken_by_a_reused_slab(method, pinned):
-    loader = crossload.DataLoader(Frames(), num_workers=2, pin_memory=pinned, multiprocessing_context=method)
+    loader = crossload.DataLoader(
+        Frames(), num_workers=2, pin_memory=pinned, multiprocessing_context=method
+    )
     moved = [batch.to("cuda", non_blocking=True) for batch in loader]
     assert [(int(batch.min()), int(batch.max())) for batch in moved] == [(n, n) for n in range(200)]
 
@@ -139,16 +145,32 @@ def pinning_without_a_gpu(monkeypatch):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("persistent", [False, True])
 def test_the_pinning_thread_gets_every_batch(method, persistent):
-    loader = crossload.DataLoader(Frames(), num_workers=2, pin_memory=True, persistent_workers=persistent, multiprocessing_context=method)
+    loader = crossload.DataLoader(
+        Frames(),
+        num_workers=2,
+        pin_memory=True,
+        persistent_workers=persistent,
+        multiprocessing_context=method,
+    )
     batches = iter(loader)
     assert batches._pin_memory_thread.is_alive()
     next(batches)
     del batches
-    assert [(int(batch.min()), int(batch.max())) for batch in list(loader)] == [(n, n) for n in range(200)]
+    assert [(int(batch.min()), int(batch.max())) for batch in list(loader)] == [
+        (n, n) for n in range(200)
+    ]
 
 
 @pytest.mark.usefixtures("pinning_without_a_gpu")
 def test_an_error_gets_past_the_pinning_thread():
     digest = __import__("hashlib").sha256()
     with pytest.raises(crossload.CarryError, match="digest"):
-        list(crossload.DataLoader([0], num_workers=1, pin_memory=True, collate_fn=lambda _: digest.digest(), multiprocessing_context="spawn"))
+        list(
+            crossload.DataLoader(
+                [0],
+                num_workers=1,
+                pin_memory=True,
+                collate_fn=lambda _: digest.digest(),
+                multiprocessing_context="spawn",
+            )
+        )

@@ -39,7 +39,10 @@ class Augmented(torch.utils.data.Dataset):
         if (marker := self.folder / "kill next").exists() and index == 17:
             marker.unlink()
             die()
-        if self.calls in self.fatal_calls and not (marker := self.folder / str(self.calls)).exists():
+        if (
+            self.calls in self.fatal_calls
+            and not (marker := self.folder / str(self.calls)).exists()
+        ):
             marker.touch()
             die()
         return index, random.random(), np.random.rand(), self.own.random(), torch.rand(20_000)
@@ -47,7 +50,14 @@ class Augmented(torch.utils.data.Dataset):
 
 def epochs(dataset, method, between=lambda epoch: None, **options):
     torch.manual_seed(0)
-    loader = crossload.DataLoader(dataset, batch_size=3, shuffle=True, num_workers=2, multiprocessing_context=method, **options)
+    loader = crossload.DataLoader(
+        dataset,
+        batch_size=3,
+        shuffle=True,
+        num_workers=2,
+        multiprocessing_context=method,
+        **options,
+    )
     found = []
     for epoch in range(3):
         between(epoch)
@@ -72,12 +82,17 @@ def test_a_long_lived_worker_is_replayed_from_its_last_epoch(tmp_path, monkeypat
         if epoch:
             (tmp_path / "kill next").touch()
 
-    assert epochs(Augmented(tmp_path), "fork", kill_in_later_epochs, persistent_workers=True) == expected
+    assert (
+        epochs(Augmented(tmp_path), "fork", kill_in_later_epochs, persistent_workers=True)
+        == expected
+    )
     assert not (tmp_path / "kill next").exists()
 
 
 def test_retries_are_bounded():
-    with pytest.raises(crossload.WorkerDiedError, match=r"worker 0 \(pid \d+\).*sample 0.*the 3 before it"):
+    with pytest.raises(
+        crossload.WorkerDiedError, match=r"worker 0 \(pid \d+\).*sample 0.*the 3 before it"
+    ):
         in_worker(die, METHODS[-1])
 
 
@@ -103,11 +118,19 @@ def test_a_crash_names_the_signal_the_sample_and_the_stack(method):
             return self.decode_record() if index == 73 else index
 
         def decode_record(self):
-            __import__("faulthandler")._read_null() if sys.platform == "win32" else __import__("ctypes").string_at(0)
+            __import__("faulthandler")._read_null() if sys.platform == "win32" else __import__(
+                "ctypes"
+            ).string_at(0)
 
     subset = torch.utils.data.Subset(Records(), range(100))
-    with pytest.raises(crossload.WorkerDiedError, match=r"(?si)segmentation fault.*sample 73\b.*decode_record"):
-        list(crossload.DataLoader(subset, batch_size=10, num_workers=1, multiprocessing_context=method))
+    with pytest.raises(
+        crossload.WorkerDiedError, match=r"(?si)segmentation fault.*sample 73\b.*decode_record"
+    ):
+        list(
+            crossload.DataLoader(
+                subset, batch_size=10, num_workers=1, multiprocessing_context=method
+            )
+        )
 
 
 @both_methods
@@ -160,7 +183,9 @@ def test_a_worker_that_needs_a_gpu_after_a_fork_is_started_fresh():
 
 def test_error_1455_is_explained_with_the_numbers():
     error = OSError("[WinError 1455] The paging file is too small for this operation to complete")
-    assert f"{psutil.virtual_memory().total / 2**30:.1f} of RAM" in diagnosis.commit_advice(error, 8)
+    assert f"{psutil.virtual_memory().total / 2**30:.1f} of RAM" in diagnosis.commit_advice(
+        error, 8
+    )
 
     def job():
         raise error
@@ -213,7 +238,9 @@ def test_ctrl_c_stops_everything_with_one_traceback(script, place, kind):
 
 @needs_linux
 @pytest.mark.parametrize("place", METHODS)
-def test_a_worker_is_one_task_that_listens_on_nothing_and_shows_no_secret(script, place, monkeypatch):
+def test_a_worker_is_one_task_that_listens_on_nothing_and_shows_no_secret(
+    script, place, monkeypatch
+):
     monkeypatch.setenv("SECRET_TOKEN", "hunter2")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     run = start_blocked(script, place, "loader")
@@ -223,7 +250,9 @@ def test_a_worker_is_one_task_that_listens_on_nothing_and_shows_no_secret(script
         for process in (parent, *parent.children()):
             assert all(not connection.laddr for connection in process.net_connections("all"))
             assert "hunter2" not in " ".join(process.cmdline())
-            descriptors = [f"/proc/{process.pid}/fd/{fd}" for fd in os.listdir(f"/proc/{process.pid}/fd")]
+            descriptors = [
+                f"/proc/{process.pid}/fd/{fd}" for fd in os.listdir(f"/proc/{process.pid}/fd")
+            ]
             memory = [path for path in descriptors if "memfd" in os.readlink(path)]
             assert memory
             assert all(os.stat(path).st_mode & 0o077 == 0 for path in memory)

@@ -54,7 +54,9 @@ AUGMENTED = """
 
 
 @needs_root
-@pytest.mark.parametrize(("place", "workers", "tasks"), [("fork", 64, 40), ("spawn", 5, 4), ("fork", 3, 1)])
+@pytest.mark.parametrize(
+    ("place", "workers", "tasks"), [("fork", 64, 40), ("spawn", 5, 4), ("fork", 3, 1)]
+)
 def test_workers_that_do_not_fit_give_the_same_batches(script, place, workers, tasks):
     script.write(AUGMENTED)
     run = script.run(place, args=[workers], prefix=task_limit(tasks))
@@ -80,7 +82,10 @@ def test_pools_that_do_not_fit_still_finish(script, tasks):
         report(joblib.Parallel(n_jobs=64)(joblib.delayed(abs)(n) for n in range(-99, 0)) + [1])
         """
     )
-    assert script.run("fork", args=[tasks], prefix=task_limit(tasks)).results == [[*range(99, 0, -1), 1]] * 3
+    assert (
+        script.run("fork", args=[tasks], prefix=task_limit(tasks)).results
+        == [[*range(99, 0, -1), 1]] * 3
+    )
 
 
 @needs_root
@@ -119,7 +124,14 @@ def test_a_small_shared_memory_folder(script, place):
         report([[int(batch[-1, -1]) for batch in list(DataLoader(Clips(), batch_size=2, num_workers=1))], view[:5]])
         """
     )
-    small = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"', "sh"]
+    small = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"',
+        "sh",
+    ]
     assert script.run(place, prefix=small).results == [[[1, 3], [9, 9, 9, 9, 0]]]
 
 

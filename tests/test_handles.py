@@ -24,7 +24,9 @@ can_replace_open_files = pytest.mark.skipif(sys.platform == "win32", reason="Win
 
 
 def copied_bytes(value):
-    return sum(e.size for e in crossload.explain(value) if e.fate == "copied" or "stored" in e.detail)
+    return sum(
+        e.size for e in crossload.explain(value) if e.fate == "copied" or "stored" in e.detail
+    )
 
 
 @pytest.mark.parametrize("opener", [open, gzip.open, bz2.open, lzma.open])
@@ -89,12 +91,21 @@ def test_a_named_temporary_file_is_read_and_not_deleted():
 
 def test_archives(tmp_path):
     (tmp_path / "member").write_bytes(b"inside")
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped, tarfile.open(tmp_path / "a.tgz", "w:gz") as tar:
+    with (
+        zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped,
+        tarfile.open(tmp_path / "a.tgz", "w:gz") as tar,
+    ):
         zipped.write(tmp_path / "member", "member")
         tar.add(tmp_path / "member", "member")
     np.savez(tmp_path / "a.npz", member=np.arange(100_000))
-    with zipfile.ZipFile(tmp_path / "a.zip") as zipped, tarfile.open(tmp_path / "a.tgz") as tar, np.load(tmp_path / "a.npz") as arrays:
-        assert in_worker(lambda: (zipped.read("member"), tar.extractfile("member").read(), arrays["member"][7])) == (b"inside", b"inside", 7)
+    with (
+        zipfile.ZipFile(tmp_path / "a.zip") as zipped,
+        tarfile.open(tmp_path / "a.tgz") as tar,
+        np.load(tmp_path / "a.npz") as arrays,
+    ):
+        assert in_worker(
+            lambda: (zipped.read("member"), tar.extractfile("member").read(), arrays["member"][7])
+        ) == (b"inside", b"inside", 7)
         assert copied_bytes(arrays) < 10_000
 
 
@@ -113,7 +124,10 @@ def test_a_replaced_file_is_an_error_with_its_path(tmp_path, mapped):
 def test_memory_maps_and_what_is_built_on_them(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(1_000_000))
     writable = np.load(tmp_path / "a.npy", mmap_mode="r+")
-    view, tensor = np.load(tmp_path / "a.npy", mmap_mode="r")[10::2], torch.from_numpy(writable[100:])
+    view, tensor = (
+        np.load(tmp_path / "a.npy", mmap_mode="r")[10::2],
+        torch.from_numpy(writable[100:]),
+    )
     assert copied_bytes([view, tensor, writable]) < 10_000
 
     def job():
@@ -138,7 +152,12 @@ def test_arrow_readers_and_mapped_tables(tmp_path):
     stream.read_next_batch()
 
     def job():
-        parts = [*(r.get_batch(1) for r in readers), stream.read_next_batch(), parquet.read_row_group(1), mapped.slice(100_000)]
+        parts = [
+            *(r.get_batch(1) for r in readers),
+            stream.read_next_batch(),
+            parquet.read_row_group(1),
+            mapped.slice(100_000),
+        ]
         return [part["n"][0].as_py() for part in parts]
 
     assert in_worker(job) == [100_000] * 5
@@ -151,7 +170,12 @@ def test_hdf5_files_groups_and_datasets(tmp_path):
         file["group/rows"], file.attrs["mean"] = np.arange(10), 4
     file = h5py.File(tmp_path / "a.h5")
     group, rows, attributes = file["group"], file["group/rows"], file.attrs
-    assert in_worker(lambda: (rows[3], group["rows"][5], attributes["mean"], list(file))) == (3, 5, 4, ["group"])
+    assert in_worker(lambda: (rows[3], group["rows"][5], attributes["mean"], list(file))) == (
+        3,
+        5,
+        4,
+        ["group"],
+    )
     file.close()
 
 

@@ -16,7 +16,9 @@ odd_text = st.text() | st.integers().map(str) | st.from_regex(r"[0-9(x), ]{0,12}
 
 def machine(cores=64, cpus=(), tasks=(), ranks=1):
     as_limits = lambda amounts: [Limit(amount, "a limit") for amount in amounts]  # noqa: E731
-    return Limits(cores, as_limits([cores, *cpus]), as_limits(tasks), [], Limit(ranks, "a launcher"))
+    return Limits(
+        cores, as_limits([cores, *cpus]), as_limits(tasks), [], Limit(ranks, "a launcher")
+    )
 
 
 @given(st.dictionaries(st.sampled_from(VARIABLES), odd_text))
@@ -26,14 +28,21 @@ def test_no_environment_is_fatal(environment):
     assert plan.threads is None or 1 <= plan.threads.amount <= plan.cores
 
 
-@given(st.dictionaries(st.sampled_from([*FILES, "cgroup", "mountinfo"]), st.binary() | odd_text.map(lambda t: t.encode(errors="replace"))))
+@given(
+    st.dictionaries(
+        st.sampled_from([*FILES, "cgroup", "mountinfo"]),
+        st.binary() | odd_text.map(lambda t: t.encode(errors="replace")),
+    )
+)
 def test_no_control_group_file_is_fatal(tmp_path_factory, contents):
     folder = tmp_path_factory.mktemp("group")
     for name, data in contents.items():
         (folder / name).write_bytes(data)
     groups = [str(folder), *cgroups.folders(str(folder))]
     assert all(amount >= 1 for amount, _ in cgroups.cpu_quotas(groups))
-    assert all(amount >= 0 for amount, _ in [*cgroups.spare_tasks(groups), *cgroups.spare_memory(groups)])
+    assert all(
+        amount >= 0 for amount, _ in [*cgroups.spare_tasks(groups), *cgroups.spare_memory(groups)]
+    )
 
 
 def test_the_tightest_ancestor_wins_with_both_versions_mounted(tmp_path):
@@ -70,7 +79,14 @@ def test_the_tightest_ancestor_wins_with_both_versions_mounted(tmp_path):
         ({"SLURM_CPUS_PER_TASK": "4", "SLURM_CPUS_ON_NODE": "16"}, 4),
         ({"SLURM_CPUS_PER_TASK": "8", "LOCAL_WORLD_SIZE": "4"}, 2),
         ({"SLURM_CPUS_PER_TASK": "4", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}, 4),
-        ({"SLURM_CPUS_ON_NODE": "12", "SLURM_STEP_TASKS_PER_NODE": "2(x3),4", "SLURM_NODEID": "3"}, 3),
+        (
+            {
+                "SLURM_CPUS_ON_NODE": "12",
+                "SLURM_STEP_TASKS_PER_NODE": "2(x3),4",
+                "SLURM_NODEID": "3",
+            },
+            3,
+        ),
         ({"SLURM_CPUS_ON_NODE": "12", "SLURM_TASKS_PER_NODE": "12"}, 12),
         ({"NCPUS": "6"}, 6),
         ({"LSB_DJOB_NUMPROC": "5"}, 5),

@@ -25,7 +25,12 @@ class Noisy(torch.utils.data.Dataset):
     def __getitem__(self, index):
         self.calls += 1
         draws = np.array([random.random(), np.random.rand(), self.own.random()])
-        return {"index": index + OFFSET, "calls": self.calls, "draws": draws, "noise": torch.randn(9000)}
+        return {
+            "index": index + OFFSET,
+            "calls": self.calls,
+            "draws": draws,
+            "noise": torch.randn(9000),
+        }
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -44,7 +49,10 @@ def set_offset(worker):
 
 def fingerprint(batch):
     tensors = {key: torch.as_tensor(value) for key, value in batch.items()}
-    return [(key, type(batch[key]), t.dtype, t.stride(), t.numpy().tobytes()) for key, t in tensors.items()]
+    return [
+        (key, type(batch[key]), t.dtype, t.stride(), t.numpy().tobytes())
+        for key, t in tensors.items()
+    ]
 
 
 def load(make_loader, method, stream, size, shuffle, seeded, stops, twice, **options):
@@ -61,7 +69,9 @@ def load(make_loader, method, stream, size, shuffle, seeded, stops, twice, **opt
     epochs = []
     for stop in stops:
         both = twice and not options["persistent_workers"]
-        batches = itertools.chain.from_iterable(zip(loader, loader, strict=True)) if both else loader
+        batches = (
+            itertools.chain.from_iterable(zip(loader, loader, strict=True)) if both else loader
+        )
         epochs.append([fingerprint(batch) for batch in itertools.islice(batches, stop)])
     return epochs, torch.rand(1).item()
 
@@ -96,5 +106,7 @@ def test_random_options_match_stock_fork(in_order, **options):
 
 @pytest.mark.skipif(torch.__version__ < "2.6", reason="in_order is newer")
 def test_out_of_order_delivers_every_sample_once():
-    loader = crossload.DataLoader(range(200), batch_size=3, num_workers=2, in_order=False, multiprocessing_context="spawn")
+    loader = crossload.DataLoader(
+        range(200), batch_size=3, num_workers=2, in_order=False, multiprocessing_context="spawn"
+    )
     assert sorted(torch.cat(list(loader)).tolist()) == list(range(200))

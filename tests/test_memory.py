@@ -51,7 +51,11 @@ def test_a_long_list_that_changes_in_one_place():
 @pytest.mark.parametrize("method", METHODS)
 def test_what_was_shared_on_purpose_is_shared_in_both_directions(method):
     context = multiprocessing.get_context("spawn")
-    tensor, value, raw = torch.zeros(2).share_memory_(), context.Value("i"), context.RawArray("d", 2)
+    tensor, value, raw = (
+        torch.zeros(2).share_memory_(),
+        context.Value("i"),
+        context.RawArray("d", 2),
+    )
     over_raw, over_tensor, results = np.frombuffer(raw), tensor.numpy(), context.SimpleQueue()
     block = shared_memory.SharedMemory(create=True, size=8)
     over_block = np.ndarray(2, np.int32, block.buf)
@@ -64,7 +68,13 @@ def test_what_was_shared_on_purpose_is_shared_in_both_directions(method):
         over_block[0] += 1
         results.put(float(over_tensor[1] + over_raw[1] + over_block[1]))
 
-    loader = crossload.DataLoader([0], num_workers=1, collate_fn=collate, persistent_workers=True, multiprocessing_context=method)
+    loader = crossload.DataLoader(
+        [0],
+        num_workers=1,
+        collate_fn=collate,
+        persistent_workers=True,
+        multiprocessing_context=method,
+    )
     try:
         list(loader)
         tensor[1] = raw[1] = over_block[1] = 7
@@ -78,10 +88,19 @@ def test_what_was_shared_on_purpose_is_shared_in_both_directions(method):
 def test_modules_parameters_and_odd_tensors():
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
     model[1].weight = model[0].weight
-    odd = [torch.eye(3).to_sparse(), torch.ones(2, dtype=torch.bfloat16), torch.tensor([1j]).conj(), torch.empty(0, 3)]
-    output, is_tied, returned = in_worker(lambda: (model(torch.ones(2)).detach(), model[1].weight is model[0].weight, odd))
+    odd = [
+        torch.eye(3).to_sparse(),
+        torch.ones(2, dtype=torch.bfloat16),
+        torch.tensor([1j]).conj(),
+        torch.empty(0, 3),
+    ]
+    output, is_tied, returned = in_worker(
+        lambda: (model(torch.ones(2)).detach(), model[1].weight is model[0].weight, odd)
+    )
     assert is_tied
-    torch.testing.assert_close([output, *returned], [model(torch.ones(2)).detach(), *odd], rtol=0, atol=0)
+    torch.testing.assert_close(
+        [output, *returned], [model(torch.ones(2)).detach(), *odd], rtol=0, atol=0
+    )
 
 
 def test_explain_lists_each_fate_with_its_path_and_size(tmp_path):

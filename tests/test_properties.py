@@ -25,19 +25,28 @@ class Box:
 
 
 def views(array):
-    return st.tuples(arrays.basic_indices(array.shape), st.booleans()).map(lambda c: np.asarray(array[c[0]]).T if c[1] else np.asarray(array[c[0]]))
+    return st.tuples(arrays.basic_indices(array.shape), st.booleans()).map(
+        lambda c: np.asarray(array[c[0]]).T if c[1] else np.asarray(array[c[0]])
+    )
 
 
 atoms = st.none() | st.integers() | st.text(max_size=5) | st.binary(max_size=5)
 numbers = arrays.arrays(st.sampled_from(["i1", "i8", "f4", "?"]), arrays.array_shapes(min_side=0))
-leaves = atoms | st.sets(atoms) | numbers.flatmap(views) | numbers.map(torch.from_numpy).map(lambda t: t.transpose(0, -1))
+leaves = (
+    atoms
+    | st.sets(atoms)
+    | numbers.flatmap(views)
+    | numbers.map(torch.from_numpy).map(lambda t: t.transpose(0, -1))
+)
 values = st.recursive(
     leaves,
-    lambda inner: st.lists(inner, max_size=3)
-    | st.tuples(inner, inner)
-    | st.dictionaries(atoms, inner, max_size=3).map(collections.OrderedDict)
-    | inner.map(Box)
-    | inner.map(lambda value: lambda: value),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner)
+        | st.dictionaries(atoms, inner, max_size=3).map(collections.OrderedDict)
+        | inner.map(Box)
+        | inner.map(lambda value: lambda: value)
+    ),
     max_leaves=8,
 )
 
@@ -62,7 +71,10 @@ def through_parcel(value):
 @given(values)
 def test_round_trips_keep_values_and_aliases(value):
     holder = [value]
-    for copy in (through_parcel([holder, holder]), pickle.loads(MessagePickler().dumps([holder, holder]))):
+    for copy in (
+        through_parcel([holder, holder]),
+        pickle.loads(MessagePickler().dumps([holder, holder])),
+    ):
         assert plain(copy[0][0]) == plain(value)
         assert copy[0] is copy[1]
         assert copy[0] is not holder
@@ -78,7 +90,16 @@ def test_a_set_iterates_as_it_did(members, removed):
 sizes = st.integers(slabs.LARGE, 6 * slabs.LARGE)
 
 
-@given(st.lists(st.tuples(st.lists(sizes, min_size=1, max_size=7), st.booleans(), st.lists(st.integers(0, 99), max_size=8)), max_size=40))
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(sizes, min_size=1, max_size=7),
+            st.booleans(),
+            st.lists(st.integers(0, 99), max_size=8),
+        ),
+        max_size=40,
+    )
+)
 def test_a_held_buffer_is_never_overwritten_and_free_slabs_are_bounded(messages):
     reader, held, live = slabs.SlabReader(), [], set()
 

@@ -120,12 +120,16 @@ def with_project(script):
     return script.write(STATE)
 
 
-@pytest.mark.parametrize("place", ["spawn", "spawn posix"] if sys.platform == "linux" else ["spawn"])
+@pytest.mark.parametrize(
+    "place", ["spawn", "spawn posix"] if sys.platform == "linux" else ["spawn"]
+)
 def test_every_kind_of_state_in_every_epoch(script, place):
     run = with_project(script).run(place)
     *epochs, (log, starts) = run.results
     assert (log, starts) == ("data epoch 0\ndata epoch 1\ndata epoch 2\n", "x")
-    assert [epoch[0]["module"][:3] for epoch in epochs] == [["as loaded", True, n] for n in range(3)]
+    assert [epoch[0]["module"][:3] for epoch in epochs] == [
+        ["as loaded", True, n] for n in range(3)
+    ]
     assert epochs[2][0]["hash"] == [True, True]
     assert run.stdout.count("settings imported") == 1
     if HAS_FORK:
@@ -134,7 +138,10 @@ def test_every_kind_of_state_in_every_epoch(script, place):
 
 @needs_fork
 def test_modules_that_cannot_or_must_not_be_imported_again(script):
-    script.write("import os\nVALUE = int(open('once').read())\nos.remove('once')\nclass Shift:\n  def __call__(self, n): return n + VALUE", "fragile.py")
+    script.write(
+        "import os\nVALUE = int(open('once').read())\nos.remove('once')\nclass Shift:\n  def __call__(self, n): return n + VALUE",
+        "fragile.py",
+    )
     script.write("STEP = 3\ndef shift(n): return n + STEP", "plug-in.py")
     script.write(
         """

@@ -24,19 +24,36 @@ class Frames(torch.utils.data.Dataset):
 
 
 @both_methods
-@pytest.mark.parametrize("keep", [lambda t: t, torch.Tensor.detach, torch.Tensor.numpy, lambda t: t[0, -1:], lambda t: t.data])
+@pytest.mark.parametrize(
+    "keep",
+    [lambda t: t, torch.Tensor.detach, torch.Tensor.numpy, lambda t: t[0, -1:], lambda t: t.data],
+)
 def test_a_kept_batch_is_never_overwritten(method, keep):
-    loader = crossload.DataLoader(Frames(), batch_size=2, num_workers=2, multiprocessing_context=method)
-    kept = [(keep(array), keep(tensor), int(index[0])) for _ in range(2) for array, tensor, index in loader]
+    loader = crossload.DataLoader(
+        Frames(), batch_size=2, num_workers=2, multiprocessing_context=method
+    )
+    kept = [
+        (keep(array), keep(tensor), int(index[0]))
+        for _ in range(2)
+        for array, tensor, index in loader
+    ]
     assert len(kept) == 300
     assert all(array.min() == tensor.min() == index for array, tensor, index in kept)
 
 
 @needs_fork
 def test_a_batch_held_across_a_fork_is_not_reused_under_the_child():
-    batches = iter(crossload.DataLoader(Frames(), batch_size=2, num_workers=1, multiprocessing_context="fork"))
+    batches = iter(
+        crossload.DataLoader(Frames(), batch_size=2, num_workers=1, multiprocessing_context="fork")
+    )
     held = [next(batches)[0]]
-    reader = crossload.DataLoader([0], num_workers=1, collate_fn=lambda _: int(held[0].max()), persistent_workers=True, multiprocessing_context="fork")
+    reader = crossload.DataLoader(
+        [0],
+        num_workers=1,
+        collate_fn=lambda _: int(held[0].max()),
+        persistent_workers=True,
+        multiprocessing_context="fork",
+    )
     assert list(reader) == [1]
     held.clear()
     collections.deque(batches, maxlen=0)
@@ -52,18 +69,41 @@ def test_any_batch(method):
         grid = torch.arange(40_000.0).reshape(200, 200)
         made_here = collections.namedtuple("MadeHere", "value")
         read_only = np.frombuffer(bytes(100_000), np.uint8)
-        return grid, grid.T, Local(), made_here(1), lambda: 5, {"a": 1}.keys(), read_only, ["x" * 99] * 9999, [torch.ones(20_000) * n for n in range(300)]
+        return (
+            grid,
+            grid.T,
+            Local(),
+            made_here(1),
+            lambda: 5,
+            {"a": 1}.keys(),
+            read_only,
+            ["x" * 99] * 9999,
+            [torch.ones(20_000) * n for n in range(300)],
+        )
 
     grid, transposed, local, made, function, keys, array, texts, many = in_worker(job, method)
     grid[0, 1] = array[0] = 9
     assert (transposed[1, 0], transposed.stride()) == (9, (1, 200))
-    assert (type(local), made.value, function(), list(keys), len(texts)) == (Local, 1, 5, ["a"], 9999)
+    assert (type(local), made.value, function(), list(keys), len(texts)) == (
+        Local,
+        1,
+        5,
+        ["a"],
+        9999,
+    )
     assert [int(tensor[-1]) for tensor in many] == list(range(300))
 
 
 @both_methods
 def test_large_indices_with_large_batches_do_not_deadlock(method):
-    loader = crossload.DataLoader(range(2_000_000), batch_size=250_000, num_workers=1, prefetch_factor=4, collate_fn=list, multiprocessing_context=method)
+    loader = crossload.DataLoader(
+        range(2_000_000),
+        batch_size=250_000,
+        num_workers=1,
+        prefetch_factor=4,
+        collate_fn=list,
+        multiprocessing_context=method,
+    )
     assert [batch[-1] for batch in loader] == list(range(249_999, 2_000_000, 250_000))
 
 
@@ -99,7 +139,10 @@ class Source:
 
 def test_what_cannot_be_carried_does_no_harm_until_it_is_used():
     source = Source()
-    assert in_worker(lambda: (bool(source.digest), hasattr(source.digest, "nothing"))) == (True, False)
+    assert in_worker(lambda: (bool(source.digest), hasattr(source.digest, "nothing"))) == (
+        True,
+        False,
+    )
 
 
 def test_a_use_is_an_error_with_the_path_even_if_it_is_swallowed():
@@ -109,7 +152,9 @@ def test_a_use_is_an_error_with_the_path_even_if_it_is_swallowed():
         with contextlib.suppress(Exception):
             return sources[0].digest.hexdigest()
 
-    with pytest.raises(crossload.CarryError, match=r"(?s)dataset\.job.*sources\[0\]\.digest.*crossload\.register"):
+    with pytest.raises(
+        crossload.CarryError, match=r"(?s)dataset\.job.*sources\[0\]\.digest.*crossload\.register"
+    ):
         in_worker(job)
 
 

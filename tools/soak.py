@@ -1,7 +1,7 @@
 """Run many epochs with early breaks and random kills, and check every batch and every resource.
 
-    python tools/soak.py               # 500 epochs, forked and fresh
-    python tools/soak.py --epochs 40
+python tools/soak.py               # 500 epochs, forked and fresh
+python tools/soak.py --epochs 40
 """
 
 import argparse
@@ -56,7 +56,9 @@ def check(batches, epoch, generators):
 def resources():
     gc.collect()
     own = psutil.Process()
-    workers = [child for child in own.children() if "resource_tracker" not in " ".join(child.cmdline())]
+    workers = [
+        child for child in own.children() if "resource_tracker" not in " ".join(child.cmdline())
+    ]
     descriptors = own.num_handles() if os.name == "nt" else own.num_fds()
     largest_worker = max((worker.memory_info().rss for worker in workers), default=0)
     return descriptors, len(workers), own.memory_info().rss >> 20, largest_worker >> 20
@@ -64,15 +66,25 @@ def resources():
 
 def soak(method, epochs, seed):
     chance, keys = random.Random(seed), Keys()
-    options = {"batch_size": BATCH, "sampler": keys, "num_workers": 2, "multiprocessing_context": method}
-    loaders = [crossload.DataLoader(Stamped(), persistent_workers=kept, **options) for kept in (False, True)]
+    options = {
+        "batch_size": BATCH,
+        "sampler": keys,
+        "num_workers": 2,
+        "multiprocessing_context": method,
+    }
+    loaders = [
+        crossload.DataLoader(Stamped(), persistent_workers=kept, **options)
+        for kept in (False, True)
+    ]
     kills = breaks = checked = 0
     started, previous, marks = time.monotonic(), ([], 0), []
     for keys.epoch in range(epochs):
         loader = loaders[keys.epoch % 4 == 1]
         is_marked = keys.epoch in (min(epochs // 5, 20), epochs - 1)
         stop = chance.randrange(1, SAMPLES // BATCH) if chance.random() < 0.4 else None
-        kill_at = chance.randrange(4) if chance.random() < KILL_CHANCE[method] and not is_marked else None
+        kill_at = (
+            chance.randrange(4) if chance.random() < KILL_CHANCE[method] and not is_marked else None
+        )
         batches, iterator = [], iter(loader)
         generators = [torch.Generator().manual_seed(iterator._base_seed + n) for n in range(2)]
         for step, batch in enumerate(iterator):
@@ -93,9 +105,16 @@ def soak(method, epochs, seed):
         previous, checked = (batches, keys.epoch), checked + len(batches)
         if is_marked:
             marks.append(resources())
-    print(f"{method}: {epochs} epochs, {checked} batches, {breaks} breaks, {kills} kills, {time.monotonic() - started:.0f} s")
+    print(
+        f"{method}: {epochs} epochs, {checked} batches, {breaks} breaks, {kills} kills, {time.monotonic() - started:.0f} s"
+    )
     names = ("descriptors", "workers", "parent MB", "largest worker MB")
-    slack = (8, 2, MEMORY_SLACK_MB, MEMORY_SLACK_MB)  # A killed worker's place may be empty at a mark.
+    slack = (
+        8,
+        2,
+        MEMORY_SLACK_MB,
+        MEMORY_SLACK_MB,
+    )  # A killed worker's place may be empty at a mark.
     for name, early, late, allowed in zip(names, *marks, slack, strict=True):
         print(f"  {name}: {early} -> {late}")
         if late > early + allowed:

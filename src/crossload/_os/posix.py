@@ -81,8 +81,9 @@ class _RegionInfo(ctypes.Structure):
 
     _fields_ = (
         ("protection", ctypes.c_uint32),
-        ("_before_flags", ctypes.c_uint32 * 2),
-        ("flags", ctypes.c_uint32),
+        ("_max_protection", ctypes.c_uint32),
+        ("inheritance", ctypes.c_uint32),
+        ("_flags", ctypes.c_uint32),
         ("offset", ctypes.c_uint64),
         ("_counters", ctypes.c_uint32 * 14),
         ("address", ctypes.c_uint64),
@@ -93,7 +94,7 @@ class _RegionInfo(ctypes.Structure):
 
 
 def _ask_macos(address: int) -> FileRegion | None:
-    region_with_path, shared_flag = 8, 2
+    region_with_path, inherited_as_shared = 8, 0
     info = _RegionInfo()
     size = ctypes.sizeof(info)
     where = ctypes.c_uint64(address)
@@ -106,7 +107,7 @@ def _ask_macos(address: int) -> FileRegion | None:
         path if os.path.isfile(path) else None,
         info.offset + address - info.address,
         writable=bool(info.protection & mmap.PROT_WRITE),
-        shared=bool(info.flags & shared_flag),
+        shared=info.inheritance == inherited_as_shared,
     )
 
 

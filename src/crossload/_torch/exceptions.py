@@ -10,6 +10,7 @@ import types
 from typing import Any, NoReturn
 
 from torch._utils import ExceptionWrapper
+from torch.utils.data import get_worker_info
 
 from .. import _patches
 from .._errors import RemoteTraceback
@@ -24,7 +25,9 @@ def _remember(original: Any, wrapper: Any, exc_info: Any = None, *args: Any, **k
     if seats.current is not None and error is not None:
         mixed_devices.annotate(error)
     original(wrapper, exc_info, *args, **kwargs)
-    if seats.current is not None:
+    if seats.current is not None and error is not None:
+        if advice := diagnosis.commit_advice(error, getattr(get_worker_info(), "num_workers", 1)):
+            wrapper.exc_msg += advice
         wrapper.pickled = MessagePickler().dumps(error, {"exception": error})
 
 
@@ -54,8 +57,6 @@ class _Carried(ExceptionWrapper):
         except Exception:
             error = None
         if isinstance(error, BaseException) and not _is_just_a_message(error):
-            if advice := diagnosis.commit_advice(error, 1):
-                heading += advice
             try:
                 raise error from RemoteTraceback(heading)
             finally:
@@ -71,7 +72,7 @@ class _Carried(ExceptionWrapper):
 
 def _carried(state: dict[str, Any]) -> _Carried:
     wrapper = _Carried.__new__(_Carried)
-    vars(wrapper).update(state)
+    wrapper.__dict__.update(state)
     return wrapper
 
 

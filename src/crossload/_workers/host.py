@@ -141,7 +141,7 @@ class _Followed(list[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         notes = self.notes
-        for notes[blackbox.SAMPLE], sample in enumerate(list.__iter__(self), 1):  # noqa: B020
+        for notes[blackbox.SAMPLE], sample in enumerate(list.__iter__(self), 1):
             yield sample
         notes[blackbox.SAMPLE] = 0
 
