@@ -9,13 +9,17 @@ from typing import NoReturn
 from . import __version__, _launch
 from ._options import Options
 
+_CHECK = "rehearse a stock script under the rules of other places"
+_DOCTOR = "show this machine's limits, and the budget that run would apply"
+_PLACES = ("macos", "windows", "py314", "cluster", "container")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
 
-def _threads(text: str) -> int:
+def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"expected a whole number above zero, not {text!r}")
     return int(text)
@@ -50,14 +54,69 @@ def _parser() -> _Parser:
         metavar="D",
         help="train on this device, such as cpu, mps or cuda:1",
     )
-    run.add_argument("--threads", type=_threads, metavar="N", help="threads for each native pool")
+    run.add_argument("--threads", type=_positive, metavar="N", help="threads for each native pool")
     run.add_argument("--quiet", action="store_true", help="do not announce repairs")
     run.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does"
     )
     run.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     run.set_defaults(act=_run, parser=run)
+    _add_check(commands.add_parser("check", help=_CHECK, description=_CHECK, allow_abbrev=False))
+    doctor = commands.add_parser("doctor", help=_DOCTOR, description=_DOCTOR, allow_abbrev=False)
+    doctor.add_argument("--json", action="store_true", help="print only JSON")
+    doctor.set_defaults(act=_doctor)
     return parser
+
+
+def _add_check(check: argparse.ArgumentParser) -> None:
+    check.usage = "%(prog)s [--as PLACE]... [--whole] [--json] [--timeout S] script.py [args ...]"
+    check.epilog = (
+        "Exits with 0 if nothing fails or differs, 1 if something does, 2 if it cannot tell."
+    )
+    check.add_argument(
+        "--as",
+        dest="places",
+        action="append",
+        default=[],
+        choices=_PLACES,
+        metavar="PLACE",
+        help=f"{', '.join(_PLACES)}; repeat it for several (default: all)",
+    )
+    check.add_argument(
+        "--whole",
+        action="store_true",
+        help="run to the end and compare the output too, instead of stopping before training",
+    )
+    check.add_argument("--json", action="store_true", help="print only JSON")
+    check.add_argument(
+        "--timeout",
+        type=_positive,
+        default=900,
+        metavar="S",
+        help="seconds that each rehearsal may take (default: %(default)s)",
+    )
+    check.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    check.set_defaults(act=_check, parser=check)
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from ._check.command import check
+
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    return check(
+        words or arguments.parser.error("give a script"),
+        arguments.places,
+        whole=arguments.whole,
+        as_json=arguments.json,
+        timeout=arguments.timeout,
+    )
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from ._doctor import describe
+
+    print(describe(as_json=arguments.json))
+    return 0
 
 
 def _target(arguments: argparse.Namespace) -> list[str]:

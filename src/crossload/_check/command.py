@@ -1,0 +1,85 @@
+"""`crossload check`, from its arguments to its exit code."""
+
+import io
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import report
+from .places import PLACES
+from .rehearsal import Stage
+from .session import Outcome, Session
+
+_PLAIN_PROGRESS_EVERY = 30
+
+
+class _Progress:
+    """One line that is rewritten on a terminal; in a pipe, a line for each run that is slow."""
+
+    def __init__(self, *, is_silent: bool) -> None:
+        self._is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not is_silent
+        self._is_silent, self._last = is_silent, ("", 0)
+
+    def show(self, label: str, seconds: float) -> None:
+        step = int(seconds) // (1 if self._is_live else _PLAIN_PROGRESS_EVERY)
+        if (label, step) != self._last and not self._is_silent:
+            self._last, line = (label, step), f"rehearsing {label} ({seconds:.0f} s)"
+            if self._is_live:
+                print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+            elif step:
+                print(line, file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._is_live:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _rehearse(
+    outcome: Outcome, words: Sequence[str], names: Sequence[str], timeout: float, quiet: bool
+) -> None:
+    progress = _Progress(is_silent=quiet)
+    scratch = Path(tempfile.mkdtemp(prefix="crossload-")).resolve()
+    try:
+        stage = Stage([sys.executable, *words], scratch, outcome.whole, timeout)
+        chosen = [place for name, place in PLACES.items() if name in names or not names]
+        Session(stage, outcome, progress.show).check(chosen)
+    finally:
+        progress.clear()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check(
+    words: Sequence[str], names: Sequence[str], *, whole: bool, as_json: bool, timeout: float
+) -> int:
+    outcome = Outcome(os.path.abspath(words[0]), whole)
+    # Rehearsals have a session of their own, so they end only if this process unwinds.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    try:
+        if os.path.isfile(outcome.script):
+            # By its relative name, so that what it writes beside itself goes to the copy too.
+            script = outcome.script.removeprefix(os.path.join(os.getcwd(), ""))
+            script = os.path.join(os.curdir, script) if script.startswith("-") else script
+            _rehearse(outcome, [script, *words[1:]], names, timeout, as_json)
+        else:
+            outcome.obstacle = f"no such script: {words[0]}"
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        outcome.obstacle = f"a rehearsal could not be started: {error}"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if as_json:
+        print(report.as_json(outcome))
+        return outcome.exit_code
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    print(*report.Text(colour=sys.stdout.isatty() and not is_plain).outcome(outcome), sep="\n")
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        for line in report.annotations(outcome):
+            print(line)
+    return outcome.exit_code

@@ -1,0 +1,140 @@
+"""`crossload doctor`: what this machine allows, and what `crossload run` would do about it.
+
+It starts no thread and no process, so that it works where nothing else does. Variables are named,
+but their text is never shown.
+"""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from . import __version__, _options
+from ._host import budget, limits, pools
+from ._host.limits import Limit
+from ._mirror.explanation import format_size
+from ._workers import methods
+
+JSON_VERSION = 1
+_LIBRARIES = """
+    torch numpy scipy transformers accelerate datasets tokenizers sentence-transformers setfit
+    lightning torchdata pyarrow polars h5py lmdb multiprocess dill cloudpickle greenlet psutil
+    threadpoolctl
+""".split()
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def _devices(plan: budget.Budget) -> tuple[list[str], str | None]:
+    """Those that torch offers, and why the list may be incomplete."""
+    if importlib.util.find_spec("torch") is None:
+        return ["cpu"], "torch is not installed"
+    pools.cap_worker_environment(1, os.environ)  # Importing must not start threads.
+    try:
+        import torch
+
+        if plan.tasks and plan.tasks.amount < 4:
+            return ["cpu"], "too few spare tasks to ask an accelerator's driver"
+        found = ["cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
+        for kind in ("cuda", "xpu"):
+            if hasattr(torch, kind):
+                found += [f"{kind}:{n}" for n in range(getattr(torch, kind).device_count())]
+    except Exception as error:
+        return ["cpu"], f"torch fails with {type(error).__name__}"
+    return found, None
+
+
+def _other_limits() -> dict[str, list[Limit]]:
+    found: dict[str, list[Limit]] = {"open_files": [], "shared_memory": []}
+    if sys.platform != "win32":
+        import resource
+
+        if (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) >= 0:
+            found["open_files"].append(Limit(files, "RLIMIT_NOFILE (ulimit -n)"))
+    with contextlib.suppress(OSError):
+        found["shared_memory"].append(Limit(shutil.disk_usage("/dev/shm").free, "/dev/shm"))
+    return found
+
+
+def _system() -> str:
+    # Not platform.platform(), which may start a process.
+    if sys.platform == "win32":
+        return f"Windows {sys.getwindowsversion().major}, build {sys.getwindowsversion().build}"
+    about = os.uname()
+    return f"{about.sysname} {about.release} {about.machine}"
+
+
+def facts() -> dict[str, Any]:
+    found = limits.read()
+    plan = budget.plan(found, _options.current().threads)
+    method = methods.default_method()
+    every_limit = {
+        "cpus": found.cpus,
+        "spare_tasks": found.tasks,
+        "spare_memory": [*found.memory, Limit(psutil.virtual_memory().available, "the system")],
+        "local_ranks": [found.ranks],
+        **_other_limits(),
+    }
+    shares = {
+        "threads_per_pool": plan.threads,
+        "worker_processes": plan.tasks and plan.processes(plan.tasks.amount),
+        "fresh_workers": plan.memory and plan.fresh_processes(sys.maxsize),
+    }
+    set_by_user = sorted(name for name in os.environ if name.endswith("_THREADS"))
+    devices, devices_note = _devices(plan)
+    return {
+        "version": JSON_VERSION,
+        "crossload": __version__,
+        "python": f"{platform.python_implementation()} {platform.python_version()}",
+        "system": _system(),
+        "start_method": method,
+        "workers": "forked" if methods.choose(method) == methods.FORK else "fresh interpreters",
+        "devices": devices,
+        "devices_note": devices_note,
+        "libraries": _versions(),
+        "limits": {name: [x._asdict() for x in kind] for name, kind in every_limit.items()},
+        "budget": {name: share and share._asdict() for name, share in shares.items()},
+        "thread_variables": set_by_user,
+    }
+
+
+def _rows(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "crossload", f"{data['crossload']} on {data['python']}, {data['system']}"
+    yield "start method", f"{data['start_method']}; under crossload, workers are {data['workers']}"
+    note = f" ({data['devices_note']})" if data["devices_note"] else ""
+    yield "devices", ", ".join(data["devices"]) + note
+    yield "\nLimits", ""
+    for name, found in data["limits"].items():
+        show = format_size if name.endswith("memory") else str
+        lines = [f"{show(limit['amount'])} ({limit['source']})" for limit in found]
+        for index, line in enumerate(lines or ["no limit"]):
+            yield "" if index else f"  {name.replace('_', ' ')}", line
+    yield "\nBudget of crossload run", ""
+    for name, share in data["budget"].items():
+        capped = share and f"at most {share['amount']}, to fit {share['source']}"
+        yield f"  {name.replace('_', ' ')}", capped or "unchanged, as no limit calls for a cap"
+    if data["thread_variables"]:
+        yield "  already set", ", ".join(data["thread_variables"]) + " (kept where they fit)"
+    yield "\nLibraries", ""
+    yield from ((f"  {name}", version) for name, version in data["libraries"].items())
+
+
+def describe(*, as_json: bool) -> str:
+    data = facts()
+    if as_json:
+        return json.dumps(data, indent=2)
+    return "\n".join(f"{label:24} {text}".rstrip() for label, text in _rows(data))
