@@ -54,7 +54,7 @@ def demo(_):
         ]
         if stock.returncode == 0 or not complaints:
             sys.exit(
-                f"{stock.stderr}\nStock Python was expected to fail on pickling, but ended as above."
+                f"{stock.stderr}\nStock Python should have failed to pickle, but ended as above."
             )
         print(f"...\n{complaints[-1]}\n\n$ crossload run {script}", flush=True)
         python("-m", "crossload", "run", script, output)

@@ -129,7 +129,8 @@ def count(rows):
 
 if __name__ == "__main__":
     multiprocess.set_start_method({method!r}, force=True)
-    rows, checksum = datasets.Dataset.from_dict(dict(text=["a b " * (n % 50) for n in range(20000)])), 0
+    rows = datasets.Dataset.from_dict(dict(text=["a b " * (n % 50) for n in range(20000)]))
+    checksum = 0
     for size in (500, 1000, 2000):
         lengths = rows.map(count, batched=True, batch_size=size, num_proc=2).to_dict()["length"]
         checksum = zlib.crc32(repr(lengths).encode(), checksum)

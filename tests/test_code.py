@@ -98,7 +98,7 @@ def test_class_machinery_is_not_run_again():
 def test_enums_dataclasses_abcs_and_named_tuples_keep_their_identity_both_ways():
     class Colour(enum.Enum):
         RED = 1
-        CRIMSON = 1
+        CRIMSON = RED
         BLUE = (2, "b")
 
         def shout(self):

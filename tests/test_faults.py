@@ -14,7 +14,7 @@ import torch
 from support import HAS_FORK, METHODS, in_worker, needs_fork, needs_linux
 
 import crossload
-from crossload._workers import crew, diagnosis
+from crossload._workers import diagnosis, posts, stalls
 
 both_methods = pytest.mark.parametrize("method", METHODS)
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -76,7 +76,7 @@ def test_a_killed_worker_is_replaced_with_the_same_draws(tmp_path, caplog, metho
 @needs_fork
 def test_a_long_lived_worker_is_replayed_from_its_last_epoch(tmp_path, monkeypatch):
     expected = epochs(Augmented(tmp_path), "fork", persistent_workers=True)
-    monkeypatch.setattr(crew, "LONG_HISTORY_SECONDS", 0)
+    monkeypatch.setattr(posts, "LONG_HISTORY_SECONDS", 0)
 
     def kill_in_later_epochs(epoch):
         if epoch:
@@ -141,7 +141,7 @@ def test_a_worker_that_exits_is_an_error(method):
 
 @both_methods
 def test_a_stall_is_reported_and_the_run_goes_on(tmp_path, monkeypatch, method):
-    monkeypatch.setattr(crew, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(stalls, "STALL_SECONDS", 0.5)
     reports = []
 
     class Release(logging.Handler):

@@ -23,10 +23,10 @@ ROWS = {
     "3.13": ("3.13", "pytorch-cpu"),
     "3.14": ("3.14", "pytorch-cpu"),
 }
-TESTS = [
-    f"tests/test_{name}.py"
-    for name in "code handles memory way_back state pools faults command limits properties loader_options".split()
-]
+PORTABLE = (
+    "code handles memory way_back state pools faults command limits properties loader_options"
+)
+TESTS = [f"tests/test_{name}.py" for name in PORTABLE.split()]
 VERSIONS = (
     "import platform, torch; print('Python', platform.python_version(), 'torch', torch.__version__)"
 )

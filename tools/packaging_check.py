@@ -1,7 +1,7 @@
 """Install crossload from a wheel, an sdist and a git URL, outside the checkout, and use each.
 
-    python tools/packaging_check.py           each runs a pool of spawned workers
-    python tools/packaging_check.py --demo    and then the demo, with this Python's torch
+python tools/packaging_check.py           each runs a pool of spawned workers
+python tools/packaging_check.py --demo    and then the demo, with this Python's torch
 """
 
 import os
@@ -35,7 +35,11 @@ def check(source, folder, with_demo):
     venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     scripts = folder / ("Scripts" if os.name == "nt" else "bin")
     python, crossload = scripts / "python", scripts / "crossload"
-    packages = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))", cwd=folder).strip())
+    packages = Path(
+        run(
+            python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))", cwd=folder
+        ).strip()
+    )
     before = set(packages.rglob("*"))
     run(python, "-m", "pip", "install", "--quiet", source, cwd=folder)
     added = set(packages.rglob("*")) - before
@@ -48,7 +52,9 @@ def check(source, folder, with_demo):
     assert run(crossload, "run", "--quiet", "pool.py", cwd=folder).strip() == "[3, 6]"
     if with_demo:  # Lends the libraries of this environment, but not its editable crossload.
         (packages / "libraries.pth").write_text("\n".join(site.getsitepackages()))
-        assert "trained for 4 steps" in run(crossload, "run", ROOT / "examples" / "finetune.py", cwd=folder)
+        assert "trained for 4 steps" in run(
+            crossload, "run", ROOT / "examples" / "finetune.py", cwd=folder
+        )
     print(f"ok {Path(source).name}: {size:.1f} MB with its dependencies")
 
 

@@ -106,7 +106,8 @@ def soak(method, epochs, seed):
         if is_marked:
             marks.append(resources())
     print(
-        f"{method}: {epochs} epochs, {checked} batches, {breaks} breaks, {kills} kills, {time.monotonic() - started:.0f} s"
+        f"{method}: {epochs} epochs, {checked} batches, {breaks} breaks, {kills} kills, "
+        f"{time.monotonic() - started:.0f} s"
     )
     names = ("descriptors", "workers", "parent MB", "largest worker MB")
     slack = (

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from . import _options
 from ._errors import CrossloadError
@@ -76,7 +77,8 @@ def become(command: Sequence[str], environment: dict[str, str]) -> int:
 
 
 def _run_and_wait(command: Sequence[str], environment: dict[str, str]) -> int:
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        raise NotImplementedError
     import signal
     import subprocess
 
@@ -87,7 +89,7 @@ def _run_and_wait(command: Sequence[str], environment: dict[str, str]) -> int:
         signal.SIGBREAK,
     ):  # The command gets them too, and decides.
         signal.signal(console_event, lambda *_: None)
-    with subprocess.Popen(command, env=environment) as process:
-        with windows_process.ending_with_this_process(int(process._handle)):  # type: ignore[attr-defined]
-            code = process.wait()
+    process: Any = subprocess.Popen(command, env=environment)
+    with windows_process.ending_with_this_process(int(process._handle)):
+        code = process.wait()
     return code - (1 << 32) if code >= 1 << 31 else code  # `exit` takes a signed number.

@@ -118,7 +118,7 @@ def cap_loaded_pools(
                     pool.set_num_threads(threads)
     for name, getter, setter in _RESIZABLE:
         module = sys.modules.get(name)
-        if hasattr(module, getter) and threads < (size := getattr(module, getter)()):  # noqa: SIM102
+        if hasattr(module, getter) and threads < (size := getattr(module, getter)()):
             if not keep(size):
                 getattr(module, setter)(threads)
 

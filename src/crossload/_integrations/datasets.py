@@ -4,6 +4,7 @@ Each becomes a seat in a crew, in place of a pool, a manager and dill. Fingerpri
 before any of this, by datasets itself, so they and the cache are as without crossload.
 """
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from types import ModuleType
@@ -16,13 +17,13 @@ _USERS_OF_POOLS = ("datasets.arrow_dataset", "datasets.builder", "datasets.itera
 
 
 class ShardPool:
-    """Starts nothing. If it is used as more than a token, it becomes the pool that was asked for."""
+    """Starts nothing. If used as more than a token, it becomes the pool that was asked for."""
 
     def __init__(self, make_pool: Any, method: str | None, *args: Any, **kwargs: Any) -> None:
         self.method = method
         self.size = args[0] if args else kwargs.get("processes")
         self.environment = dict(os.environ)  # datasets changes it only while it makes the pool.
-        self._make = lambda: make_pool(*args, **kwargs)
+        self._make = functools.partial(make_pool, *args, **kwargs)
         self.real: Any = self._make() if len(args) > 1 or kwargs.keys() - {"processes"} else None
 
     def __getattr__(self, name: str) -> Any:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from .._errors import RemoteTraceback
 from .._notices import announce
 from .._workers import methods, seats
-from .._workers.crew import Crew, NeedsFreshProcess, Policy
-from .._workers.seats import Endpoint, Job
+from .._workers.crew import Crew, Policy
+from .._workers.seats import Endpoint, Job, NeedsFreshProcess
 
 _POLICY = Policy("datasets worker", lambda *_: "processing its shard", repeats_results=False)
 
@@ -83,7 +83,8 @@ def run(
 
 def _collect(crew: Crew, count: int) -> Iterator[Any]:
     """A shard's result waits until the shard has ended, so that a replay cannot repeat it."""
-    unfinished, last = set(range(count)), {}
+    unfinished = set(range(count))
+    last: dict[int, Any] = {}
     while unfinished:
         message = crew.receive()
         if message[0] not in unfinished:

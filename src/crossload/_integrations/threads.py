@@ -50,7 +50,8 @@ def _add_thread(original: Any, executor: Any) -> None:
         if not room.amount:
             announce(
                 "thread pool",
-                f"a thread pool of {executor._max_workers} gets {count} threads, to fit {room.source}",
+                f"a thread pool of {executor._max_workers} gets {count} threads, "
+                f"to fit {room.source}",
             )
             executor._max_workers = count
     original(executor)

@@ -87,7 +87,8 @@ def _decide(model: Any, arguments: Any) -> tuple[Any, str] | None:
         if chosen.type == "cuda":
             announce(
                 "cuda wins",
-                f"the model was made with device={str(requested)!r}, but the Trainer moves it to {chosen}, "
+                f"the model was made with device={str(requested)!r}, "
+                f"but the Trainer moves it to {chosen}, "
                 f"as without crossload; pass --device {requested} to prevent that",
             )
     return chosen, "so that the Trainer and accelerate agree"

@@ -1,4 +1,4 @@
-"""`crossload.explain`: pack an object without storing anything, and say what became of each part."""
+"""`crossload.explain`: rehearse packing an object, and say what became of each part."""
 
 import sys
 from collections.abc import Iterator
@@ -109,9 +109,7 @@ def _explain(roots: dict[str, Any], *, flat: bool) -> list[Entry]:
         ):
             if note := notes.pop(id(held), None):
                 entries.append(Entry(path(), *note[1:]))
-    return entries + [
-        Entry(f"a {paths.type_name(type(value))}", *rest) for value, *rest in notes.values()
-    ]
+    return entries + [Entry(f"a {paths.type_name(type(n[0]))}", *n[1:]) for n in notes.values()]
 
 
 def _has_own_state(value: Any) -> bool:

@@ -151,7 +151,7 @@ def _buffer(kind: type, raw: Any, position: int | None) -> Any:
     return file
 
 
-def _text_position(file: io.TextIOWrapper) -> int:
+def _text_position(file: Any) -> int:
     """`tell`, even after `next(file)` has disabled it. The file stays where it was."""
     try:
         return file.tell()

@@ -136,10 +136,10 @@ def _contents(value: Any, base: type) -> Any:
     if base in _MAPPINGS:
         factory = collections.defaultdict.default_factory  # type: ignore[misc]
         extra = factory.__get__(value) if base is collections.defaultdict else None  # type: ignore[union-attr]
-        return list(base.items(value)), extra  # type: ignore[attr-defined]
+        return list(base.items(value)), extra
     if base in _SEQUENCES:
         extra = value.maxlen if base is collections.deque else None
-        return list(base.__iter__(value)), extra  # type: ignore[attr-defined]
+        return list(base.__iter__(value)), extra
     return None
 
 

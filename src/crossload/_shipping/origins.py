@@ -103,7 +103,8 @@ def instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
 @functools.lru_cache(maxsize=16384)
 def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
     """The globals that `code` uses, and every other name or short string that it mentions."""
-    used, mentioned = {}, set()
+    used: dict[str, None] = {}
+    mentioned: set[str] = set()
     for operation, argument in instructions(code):
         if operation.endswith(("_GLOBAL", "_GLOBALS")) or operation == "LOAD_NAME":
             used[argument] = None

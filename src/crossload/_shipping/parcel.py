@@ -70,7 +70,7 @@ class ParcelPickler(Pickler):
         self._finalizing: dict[type, bool] = {}
 
     def persistent_id(self, value: Any) -> Any:
-        """The only hook that sees built-in containers. What it returns is pickled in their place."""
+        """The only hook that sees built-in containers. Its result is pickled in their place."""
         kind = type(value)
         if kind not in _INTERCEPTED or (kind is list and len(value) < storage.LONG_LIST):
             return None
@@ -205,9 +205,9 @@ class ParcelPickler(Pickler):
         return parcel
 
     def discard(self) -> None:
-        """A pickler is part of a cycle, and must not keep the user's objects until that is found."""
+        """A pickler is part of a cycle, which must not keep the user's objects alive."""
         self.memo = {}
-        vars(self).clear()
+        self.__dict__.clear()
 
 
 def _read_only(buffer: Any) -> memoryview:

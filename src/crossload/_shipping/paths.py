@@ -73,7 +73,7 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
             if type(key) not in ATOMS:
                 yield ".<key>", key
     elif issubclass(kind, list | tuple):
-        items = (list if issubclass(kind, list) else tuple).__iter__(value)  # type: ignore[arg-type]
+        items = (list if issubclass(kind, list) else tuple).__iter__(value)
         yield from ((f"[{i}]", item) for i, item in enumerate(items) if type(item) not in ATOMS)
     elif kind is types.FunctionType:
         yield from _function_children(value)

@@ -16,6 +16,12 @@ from . import instances, origins, paths, registry, standins
 from .registry import Call, Reducer, Reduction, Refusal
 
 PROTOCOL = 5
+_by_name: set[int] = set()
+
+
+def pickled_by_name(*values: Any) -> None:
+    """Permanent objects that most batches refer to, and that no reducer need look at."""
+    _by_name.update(map(id, values))
 
 
 def _reduce_call(pickler: "Pickler", call: Call) -> Reduction:
@@ -65,6 +71,7 @@ def _choose_reducer(kind: type) -> Reducer:
 class Pickler(cloudpickle.Pickler):
     """Reducers ask it what kind of journey this is, and hand it what cannot go in the stream."""
 
+    memo: Any
     is_message = False  # The peer is already running, and shares our code.
     is_batch = False  # A message whose large buffers go through slabs.
     is_local = False  # The copy stays in this process.
@@ -73,7 +80,7 @@ class Pickler(cloudpickle.Pickler):
         super().__init__(file, protocol=PROTOCOL, **options)
         self.reducers: dict[type, Reducer] = {}
         self.kept: list[Any] = []  # Owners of the raw memory that has been handed out.
-        self.wrappers: dict[int, Any] = {}  # By id: what was pickled in an object's place.
+        self.wrappers: dict[Any, Any] = {}  # Mostly by id: what was pickled in an object's place.
         self.postponed: set[int] = set()  # Methods whose state follows their class's.
 
     def reducer_override(self, value: Any) -> Reduction:
@@ -172,11 +179,17 @@ class MessagePickler(Pickler):
             self._output.seek(0)
             self._output.truncate()
             self._roots = {}
-            self.memo = {}  # `clear_memo` keeps its table, which one large batch makes slow for ever.
+            # `clear_memo` keeps its table, which one large batch would make slow for ever.
+            self.memo = {}
             self.wrappers.clear()
             self.postponed.clear()
             if len(self.reducers) > 500:  # Classes made anew for each batch.
                 self.reducers.clear()
+
+    def reducer_override(self, value: Any) -> Reduction:
+        if id(value) in _by_name:
+            return NotImplemented
+        return super().reducer_override(value)
 
     def leave_behind(self, value: Any, reason: str) -> Reduction:
         path = paths.find(self._roots, lambda found: found is value) or "part of a message"

@@ -143,8 +143,9 @@ def _reduce_dict_view(pickler: Pickler, view: Any) -> Reduction:
     method = type(view).__name__.partition("_")[2]
     if not pickler.is_message:
         return _view_of, (gc.get_referents(view)[0], method)
-    pairs = {"keys": lambda: dict.fromkeys(view), "values": lambda: dict(enumerate(view))}
-    return _view_of, (pairs.get(method, lambda: dict(view))(), method)
+    if method == "keys":
+        return _view_of, (dict.fromkeys(view), method)
+    return _view_of, (dict(enumerate(view) if method == "values" else view), method)
 
 
 def _view_of(mapping: dict[Any, Any], method: str) -> Any:

@@ -44,9 +44,8 @@ class FrozenSetInOrder(_InOrder, frozenset[Any]):
 
 def has_meaningful_order(members: Any) -> bool:
     """Objects that hash by address may lead back to the set, and have no order to reproduce."""
-    return len(members) > 1 and all(
-        k.__hash__ is not object.__hash__ for k in set(map(type, members))
-    )
+    by_address: Any = object.__hash__
+    return len(members) > 1 and all(k.__hash__ is not by_address for k in set(map(type, members)))
 
 
 def rebuild(members: list[Any], frozen: bool) -> Any:

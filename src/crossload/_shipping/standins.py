@@ -48,7 +48,7 @@ def explanation(path: str | None, absence: Absence) -> str:
         f"but could not be carried there: {absence.reason}.\n"
         "Create it in the process that uses it (in __iter__, on the first __getitem__, or in "
         "worker_init_fn), or teach crossload to rebuild it:\n"
-        "    crossload.register(type(obj), lambda obj: (function_that_rebuilds_it, (its, arguments)))"
+        "    crossload.register(type(obj), lambda obj: (rebuild_function, (its, arguments)))"
     )
 
 

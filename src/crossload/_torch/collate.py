@@ -4,6 +4,7 @@ Only plain, uniform samples take this path. Anything else is stacked by torch, s
 error messages are torch's.
 """
 
+import contextlib
 import sys
 from typing import Any
 
@@ -43,12 +44,15 @@ def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
         or not (first.ndim and first.size)
         or (collate_fn_map or {}).get(torch.Tensor) is not _stack_tensors
         or torch._C._len_torch_function_stack()  # A default device, for one.
-        or not all(type(a) is kind and a.shape == shape and a.dtype == dtype for a in batch)
+        or set(map(type, batch)) != {kind}
     ):
         return stock.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
     stacked = kind((len(batch), *shape), dtype, _buffer(len(batch) * first.nbytes))
-    numpy.concatenate(batch, out=stacked.reshape(-1, *shape[1:]))
-    return torch.from_numpy(stacked)
+    with contextlib.suppress(TypeError, ValueError):  # The samples differ in type or shape.
+        if set(map(len, batch)) == {shape[0]}:
+            numpy.concatenate(batch, out=stacked.reshape(-1, *shape[1:]), casting="no")
+            return torch.from_numpy(stacked)
+    return stock.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
 
 
 def join() -> None:

@@ -66,7 +66,8 @@ def leave(pickler: ParcelPickler, tensor: Any) -> Reduction:
     if not pickler.is_rehearsal:
         announce(
             "device tensors",
-            f"tensors on {tensor.device} stay in the main process; a worker fetches one only if it uses it",
+            f"tensors on {tensor.device} stay in the main process; "
+            "a worker fetches one only if it uses it",
         )
     is_parameter = isinstance(tensor, torch.nn.Parameter)
     origin = (remote.offer(pickler, tensor), tensor.device, is_parameter)

@@ -26,7 +26,9 @@ def _devices_in(error: BaseException) -> dict[str, list[str]]:
     for frame in frames:
         if len(found) > 1:
             break
-        visible = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+        visible: dict[str, Any] = {
+            name: frame.f_globals.get(name) for name in frame.f_code.co_names
+        }
         visible.update(frame.f_locals if frame.f_locals is not frame.f_globals else {})
         for name, value in visible.items():
             members = value.values() if type(value) is dict else [value]
@@ -56,7 +58,8 @@ def note_for(error: BaseException) -> str | None:
     target = next(device for device in devices if device != "cpu")
     return (
         f"{_PREFIX}this operation mixed devices ({places}). Move its inputs to one of them first, "
-        f'as in `x = x.to("{target}")`. With a Trainer, `crossload run --device cpu` keeps all on the CPU.'
+        f'as in `x = x.to("{target}")`. '
+        "With a Trainer, `crossload run --device cpu` keeps all on the CPU."
     )
 
 

@@ -3,6 +3,7 @@
 An ordinary tensor is private to a worker, as after a fork. One that was shared stays shared.
 """
 
+import ctypes
 import io
 from typing import Any
 
@@ -10,10 +11,12 @@ import torch
 
 from .. import _os
 from .._shipping import instances, paths
-from .._shipping.pickler import Pickler
+from .._shipping.pickler import Pickler, pickled_by_name
 from .._shipping.registry import Call, Reduction, reduces
+from .._transport.slabs import LARGE
 from . import device_tensors
 
+_CPU = torch.device("cpu")
 _WASTE = 4  # A batch brings its whole storage, unless that is this many times larger.
 
 
@@ -69,14 +72,29 @@ def _reduce_data(pickler: Any, tensor: Any) -> Reduction:
             return device_tensors.leave(pickler, tensor)
         return _move, (tensor.cpu(), tensor.device)
     if tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.resolve_conj().resolve_neg()
-    storage = tensor.untyped_storage()
-    if pickler.is_message and storage.nbytes() > _WASTE * tensor.numel() * tensor.element_size():
-        if not _stays_shared(pickler, storage):
-            tensor = tensor.clone()
-            storage = tensor.untyped_storage()
+        return _same, (tensor.resolve_conj().resolve_neg(),)
+    storage, size = tensor.untyped_storage(), tensor.nbytes
+    if pickler.is_message and not _stays_shared(pickler, storage):
+        stored, key = storage.nbytes(), ("storage", storage._cdata)
+        if 0 < size == stored < LARGE and key not in pickler.wrappers and tensor.is_contiguous():
+            # Most of what batches hold, so it takes the fewest steps.
+            pickler.wrappers[key] = (storage, Call(_storage_of, tensor))
+            data = _os.bytes_at(storage.data_ptr(), size).tobytes()
+            return _small, (data, tensor.dtype, tuple(tensor.shape), tensor.stride())
+        if stored > _WASTE * size:
+            return _same, (tensor.clone(),)
     layout = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
     return _view, (_reference(pickler, storage, tensor), tensor.dtype, *layout)
+
+
+def _small(data: bytes, dtype: Any, shape: Any, strides: Any) -> Any:
+    tensor = torch.empty_strided(shape, strides, dtype=dtype, device=_CPU)
+    ctypes.memmove(tensor.data_ptr(), data, len(data))
+    return tensor
+
+
+def _storage_of(tensor: Any) -> Any:
+    return tensor.untyped_storage()
 
 
 def _move(tensor: Any, device: Any) -> Any:
@@ -84,7 +102,7 @@ def _move(tensor: Any, device: Any) -> Any:
 
 
 def _view(storage: Any, dtype: Any, offset: int, shape: Any, strides: Any) -> Any:
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+    return torch.empty(0, dtype=dtype, device=_CPU).set_(storage, offset, shape, strides)
 
 
 def _stays_shared(pickler: Pickler, storage: Any) -> bool:
@@ -93,7 +111,7 @@ def _stays_shared(pickler: Pickler, storage: Any) -> bool:
 
 
 def _reference(pickler: Any, storage: Any, owner: Any) -> Call:
-    key = -storage._cdata  # Older versions make a new Python object for each request.
+    key = ("storage", storage._cdata)  # Older versions make a new Python object for each request.
     if key not in pickler.wrappers:
         pickler.wrappers[key] = (storage, _carry(pickler, storage, owner))
     return pickler.wrappers[key][1]
@@ -115,7 +133,7 @@ def _storage(buffer: Any, is_borrowed: bool) -> Any:
     if len(buffer) and (is_borrowed or type(buffer) is not bytearray):
         return torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
     # torch's own allocation is aligned as its kernels expect, which can decide their rounding.
-    storage = torch.empty(len(buffer), dtype=torch.uint8, device="cpu").untyped_storage()
+    storage = torch.empty(len(buffer), dtype=torch.uint8, device=_CPU).untyped_storage()
     _os.bytes_at(storage.data_ptr(), len(buffer))[:] = buffer
     return storage
 
@@ -168,9 +186,9 @@ def _typed(storage: Any, dtype: Any) -> Any:
     return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
-@reduces(torch.dtype)
-def _reduce_dtype(pickler: Pickler, dtype: Any) -> Reduction:
-    return NotImplemented
+pickled_by_name(
+    _small, _view, _storage, *(v for v in vars(torch).values() if type(v) is torch.dtype)
+)
 
 
 @reduces(torch.Generator)

@@ -1,4 +1,4 @@
-"""Around torch's worker loop: faster collation, exceptions that survive, and notes for autopsies."""
+"""Around torch's worker loop: faster collation, whole exceptions, and notes on each sample."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from torch.utils.data import Subset, _utils
 
 from .. import _patches
 from .._workers import seats
-from .._workers.crew import NeedsFreshProcess
+from .._workers.seats import NeedsFreshProcess
 from . import collate, exceptions
 
 
@@ -35,7 +35,7 @@ def loads_one_by_one(dataset: Any) -> bool:
 
 def _indices(task: Any) -> Any:
     """torchdata pairs them with a flag."""
-    indices = task[1] if type(task) is tuple else None
+    indices: Any = task[1] if type(task) is tuple else None
     is_paired = type(indices) is tuple and len(indices) == 2 and type(indices[1]) is bool
     return indices[0] if is_paired else indices
 

@@ -5,10 +5,10 @@ seat's tasks from the start, which repeats its random draws, and holds back what
 """
 
 import collections
-import contextlib
 import os
 import pickle
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,33 +17,20 @@ from typing import Any, NamedTuple
 from .. import _os
 from .._errors import CrossloadError
 from .._notices import announce
-from .._shipping.pickler import MessagePickler
 from .._transport import protocol
 from .._transport.channel import decode_result
 from . import blackbox, diagnosis, methods, pool
 from .inline import InlineHost
-from .seats import Checkpoint, Job
+from .posts import Post, encode
+from .seats import Checkpoint, Job, NeedsFreshProcess
 from .staffing import Staffing
+from .stalls import StallWatch
 from .worker import Worker
 
-STALL_SECONDS = 60.0
-LONG_HISTORY_SECONDS = 60.0  # Beyond this, a persistent worker is replayed from its last epoch.
-_LONG_HISTORY_TASKS = 20_000
 _RETRIES = 3  # In a row, with no result in between.
 _GRACE_SECONDS = 0.3  # How long stopping waits for work in progress, before it goes on unwatched.
 _DRAIN_SECONDS = 5.0
 _LONGEST_START_SECONDS = 300.0
-
-
-class NeedsFreshProcess(CrossloadError):
-    """From a forked worker that needed an accelerator which its parent had already started."""
-
-    def __init__(self) -> None:
-        super().__init__("they use a GPU, which does not survive a fork")
-
-    @staticmethod
-    def explains(message: str) -> bool:
-        return "in forked subprocess" in message or "CUDA error: initialization error" in message
 
 
 class Policy(NamedTuple):
@@ -53,19 +40,6 @@ class Policy(NamedTuple):
     repeats_results: bool = True  # Whether a replay gives the same results in the same order.
 
 
-class _Post:
-    """The parent's record of one seat."""
-
-    def __init__(self) -> None:
-        self.worker: Worker | None = None
-        self.history: list[bytes] = []  # Its tasks.
-        self.forgotten = 0  # Tasks that its process took and that are no longer in the history.
-        self.checkpoint_at: int | None = None
-        self.since = time.monotonic()
-        self.delivered = self.deaths = 0
-        self.is_finished = False
-
-
 class Crew:
     def __init__(
         self, jobs: Sequence[Job], method: str, policy: Policy, *, threaded: bool = False
@@ -73,17 +47,17 @@ class Crew:
         """`threaded`: one thread may wait in `receive` while another calls anything else."""
         self._jobs, self._policy = jobs, policy
         self._staffing: Staffing | None = Staffing(jobs, method)
-        self._posts = [_Post() for _ in jobs]
+        self._posts = [Post() for _ in jobs]
         self._workers: dict[_os.Link, Worker] = {}
         self._starting: dict[Worker, float] = {}
-        self._quiet: dict[Worker, tuple[blackbox.Progress, float]] = {}
+        self._stalls = StallWatch()
         self._inline: InlineHost | None = None
         self._results: collections.deque[Any] = collections.deque()
         self._waiter = _os.Waiter(wakeable=threaded)
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._stopped_at: float | None = None
-        self._next_inspection = 0.0
+        self._is_draining = self._was_interrupted = False
         self.failure: BaseException | None = None
 
     def start(self) -> None:
@@ -109,7 +83,7 @@ class Crew:
         self._staffing.assign(worker, {i: self._posts[i].delivered * repeats for i in indices})
         for index in indices:
             post = self._posts[index]
-            post.worker, post.forgotten = worker, 0
+            post.move_to(worker)
             for body in post.history:
                 worker.link.send(protocol.TASK, protocol.join(index, protocol.RELEASE, (), body))
         if self._stopped_at is not None:
@@ -125,7 +99,7 @@ class Crew:
     def send(self, index: int, task: Any) -> None:
         if self.is_finished(index):
             return
-        post, body = self._posts[index], _encode(task)
+        post, body = self._posts[index], encode(task)
         if self._inline:
             self._inline.send(index, body)
             return
@@ -140,18 +114,8 @@ class Crew:
 
     def begin_epoch(self, index: int) -> None:
         """Keeps a long-lived seat's history, and so its replay, to about one epoch."""
-        post = self._posts[index]
-        is_long = (
-            time.monotonic() - post.since > LONG_HISTORY_SECONDS
-            or len(post.history) > _LONG_HISTORY_TASKS
-        )
-        if (
-            is_long
-            and not self._policy.not_replayable
-            and post.checkpoint_at is None
-            and not self._inline
-        ):
-            post.checkpoint_at = len(post.history)
+        can_replay = not self._policy.not_replayable and not self._inline
+        if can_replay and self._posts[index].begin_checkpoint():
             self.send(index, Checkpoint())
 
     def inject(self, result: Any) -> None:
@@ -160,31 +124,25 @@ class Crew:
 
     def receive(self, timeout: float | None = None) -> Any:
         """Starting a process takes no time under fork, so it does not count towards `timeout`."""
-        deadline = None if timeout is None else time.monotonic() + timeout
+        patience = float("inf") if timeout is None else timeout
+        deadline = time.monotonic() + patience
         while not self._results:
             if self.failure is not None:
                 raise self.failure
-            now = time.monotonic()
-            if not self._workers:
+            if not self._workers or time.monotonic() > deadline:
                 raise queue.Empty
-            if timeout is not None and self._is_starting(now):
-                deadline = now + timeout
-            self._pump(1.0 if deadline is None else min(deadline - now, 1.0))
-            if (
-                deadline is not None
-                and not self._results
-                and self.failure is None
-                and time.monotonic() >= deadline
-            ):
-                if not self._is_starting(now):
-                    raise queue.Empty
+            was_starting = self._is_starting()
+            self._pump(min(deadline - time.monotonic(), 1.0))
+            if was_starting:
+                deadline = time.monotonic() + patience
         return self._results.popleft()
 
-    def _is_starting(self, now: float) -> bool:
-        return any(now - since < _LONGEST_START_SECONDS for since in list(self._starting.values()))
+    def _is_starting(self) -> bool:
+        launches = list(self._starting.values())
+        return bool(launches) and time.monotonic() - max(launches) < _LONGEST_START_SECONDS
 
     def await_start(self) -> None:
-        while self._is_starting(time.monotonic()) and self.failure is None:
+        while self._is_starting() and self.failure is None:
             self._pump(1.0)
 
     def _pump(self, timeout: float) -> None:
@@ -193,10 +151,9 @@ class Crew:
             for link in ready:
                 if worker := self._workers.get(link):
                     self._hear_from(worker)
-            if (now := time.monotonic()) >= self._next_inspection:
-                self._next_inspection = now + min(1.0, STALL_SECONDS / 4)
+            if self._stalls.is_round_due():
                 for worker in list(self._workers.values()):
-                    self._inspect(worker, now)
+                    self._inspect(worker)
 
     def _hear_from(self, worker: Worker) -> None:
         try:
@@ -212,7 +169,7 @@ class Crew:
             worker.child.kill()  # Frames were lost half-way: only a replay can make up for them.
             worker.link.close()
             raise
-        self._quiet.pop(worker, None)
+        self._stalls.heard_from(worker)
 
     def _handle(self, worker: Worker, frame: _os.Frame) -> None:
         kind = frame.kind
@@ -233,11 +190,7 @@ class Crew:
             self._hear_failure(worker, pickle.loads(frame.payload))
         elif kind == protocol.CHECKPOINT:
             index, _, states = protocol.split(frame.payload, protocol.PLACE)
-            post = self._posts[index]
-            assert post.checkpoint_at is not None
-            post.history[: post.checkpoint_at + 1] = [_encode(Checkpoint(bytes(states)))]
-            post.forgotten += post.checkpoint_at
-            post.checkpoint_at, post.delivered, post.since = None, 0, time.monotonic()
+            self._posts[index].end_checkpoint(bytes(states))
         else:
             worker.serve(frame)
 
@@ -286,7 +239,7 @@ class Crew:
     def _remove(self, worker: Worker) -> None:
         self._workers.pop(worker.link, None)
         self._starting.pop(worker, None)
-        self._quiet.pop(worker, None)
+        self._stalls.heard_from(worker)
 
     def _release(self, worker: Worker, *, reusable: bool = True) -> None:
         self._remove(worker)
@@ -306,9 +259,7 @@ class Crew:
         who, post = f"{self._policy.noun} {index} (pid {worker.child.pid})", self._posts[index]
         if progress.activity != blackbox.WORKING:
             return who, "waiting for work" if progress.activity == blackbox.WAITING else "starting"
-        position = progress.task - 1 - post.forgotten
-        task = pickle.loads(post.history[position]) if 0 <= position < len(post.history) else None
-        return who, self._policy.describe(task, progress.sample)
+        return who, self._policy.describe(post.task(progress.task), progress.sample)
 
     def _lose(self, worker: Worker) -> None:
         indices = self._seats_of(worker)
@@ -350,26 +301,13 @@ class Crew:
         except OSError as error:
             self._fail(CrossloadError(f"could not start a new {self._policy.noun}: {error}"))
 
-    def _inspect(self, worker: Worker, now: float) -> None:
+    def _inspect(self, worker: Worker) -> None:
         if worker.child.poll() is not None:  # A child of its own may be keeping its link open.
             self._hear_from(worker)
             if worker.link in self._workers and not self._waiter.wait([worker.link], 0):
                 self._lose(worker)
-            return
-        progress = worker.box.progress()
-        last, since = self._quiet.get(worker, (None, now))
-        if progress != last or progress.activity == blackbox.WAITING:
-            self._quiet[worker] = (progress, now)
-        elif now - since >= STALL_SECONDS and self._seats_of(worker):
-            self._quiet[worker] = (progress, float("inf"))
-            worker.child.request_stack()
-            time.sleep(0.2)
-            who, doing = self._whereabouts(worker)
-            announce(
-                f"stall {worker.child.pid} {progress}",
-                f"{who} has been {doing} for {now - since:.0f} s; still waiting. "
-                f"It is at:\n{worker.box.new_stacks() or '(it did not answer)'}",
-            )
+        elif self._seats_of(worker):
+            self._stalls.inspect(worker, self._whereabouts)
 
     def stop(self) -> None:
         """Set the job's event. Results that are still on their way are dropped."""
@@ -406,8 +344,6 @@ class Crew:
         at_work = post.worker is not None and post.worker.link in self._workers
         return not at_work or (post.is_finished and bool(self._seats_of(post.worker)))  # type: ignore[arg-type]
 
-    _is_draining = _was_interrupted = False
-
     def interrupted(self) -> None:
         self._was_interrupted = True
 
@@ -441,22 +377,6 @@ class Crew:
                 post.is_finished = True
             self._close()
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception):  # The interpreter may be half gone.
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not _is_finalizing():
             self.kill()
-
-
-def _encode(task: Any) -> bytes:
-    try:
-        return (
-            pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
-            if _is_simple(task)
-            else MessagePickler().dumps(task)
-        )
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return MessagePickler().dumps(task)
-
-
-def _is_simple(task: Any) -> bool:
-    """Most are a number and a list of numbers."""
-    return type(task) is tuple and type(task[-1]) is list and task[-1] and type(task[-1][0]) is int

@@ -27,9 +27,7 @@ def was_killed(code: int) -> bool:
 
 def likely_cause(code: int) -> str:
     if is_crash(code):
-        return (
-            "Native code crashed, which a corrupt sample or an incompatible library often causes."
-        )
+        return "Native code crashed: suspect a corrupt sample or an incompatible library."
     if code == -getattr(signal, "SIGKILL", 9):
         return (
             "The likeliest cause is the out-of-memory killer: use fewer workers or smaller batches, "
@@ -71,9 +69,10 @@ def commit_advice(error: BaseException, workers: int) -> str | None:
         psutil.Process().memory_info(),
     )
     committed = getattr(own, "private", own.vms)
+    ram, swap, own_share = (size / 2**30 for size in (memory.total, paging.total, committed))
     return (
-        f"Windows error 1455: the commit limit is used up. It is {(memory.total + paging.total) / 2**30:.1f} GiB "
-        f"({memory.total / 2**30:.1f} of RAM and {paging.total / 2**30:.1f} of paging file); this process "
-        f"has committed {committed / 2**30:.1f} GiB, and each of its {workers} workers needs up to as much. "
+        f"Windows error 1455: the commit limit is used up. It is {ram + swap:.1f} GiB "
+        f"({ram:.1f} of RAM and {swap:.1f} of paging file); this process has committed "
+        f"{own_share:.1f} GiB, and each of the {workers} workers needs about as much. "
         "Use fewer workers, or enlarge the paging file in the system settings."
     )

@@ -87,7 +87,8 @@ def _stop_openmp_threads() -> bool:
             return True
     libraries = _gnu_openmp_libraries(len(sys.modules))
     pauses = [getattr(library, "omp_pause_resource_all", None) for library in libraries]
-    return all([pause is not None and pause(_OPENMP_SOFT_PAUSE) == 0 for pause in pauses])
+    outcomes = [pause(_OPENMP_SOFT_PAUSE) if pause else None for pause in pauses]
+    return set(outcomes) <= {0}
 
 
 def _thread_pool_executors() -> list[Any]:

@@ -24,7 +24,7 @@ class InlineHost:
     ) -> None:
         self.is_stopped = False
         self._deliver, self._finish, self.fail = deliver, finish, fail
-        self._seats = {index: Seat(index, job, self) for index, job in enumerate(jobs)}  # type: ignore[arg-type]
+        self._seats = {index: Seat(index, job, self) for index, job in enumerate(jobs)}
         self._rotation = Rotation(list(self._seats.values()))
         self._thread = threading.get_ident()
         for index in range(len(jobs)):

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from .._errors import CrossloadError
 from .._mirror import adapters, interpreter, packing, snapshot
 from .._shipping import loading, parcel, paths, standins
 
@@ -31,6 +32,17 @@ class Checkpoint(NamedTuple):
     """A task for the seat itself: report the generators' states or, given them, take them on."""
 
     states: bytes | None = None
+
+
+class NeedsFreshProcess(CrossloadError):
+    """From a forked worker that needed an accelerator which its parent had already started."""
+
+    def __init__(self) -> None:
+        super().__init__("they use a GPU, which does not survive a fork")
+
+    @staticmethod
+    def explains(message: str) -> bool:
+        return "in forked subprocess" in message or "CUDA error: initialization error" in message
 
 
 class Venue(Protocol):

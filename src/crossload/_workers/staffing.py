@@ -42,7 +42,8 @@ class Staffing:
             )
             announce(
                 f"sharing {noun}",
-                f"{wanted} {noun}s {where} to fit {room.source}; each keeps its own id, seed and data",
+                f"{wanted} {noun}s {where} to fit {room.source}; "
+                "each keeps its own id, seed and data",
             )
         return hired
 

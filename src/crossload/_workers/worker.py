@@ -57,7 +57,7 @@ class Worker:
         imports: bool = True,
         bound: bool = True,
     ) -> None:
-        """Let a fresh worker begin on its imports while the parent packs. A `bound` one dies with it."""
+        """Let a fresh worker import while the parent packs. A `bound` one dies with the parent."""
         outline = interpreter.outline(modules, self.knowledge, with_imports=imports)
         box = [] if self._is_prepared else [_os.handle_of(self.box.fd)]
         self._is_prepared = True
