@@ -44,8 +44,10 @@ def _parser() -> _Parser:
     run = commands.add_parser(
         "run",
         help="run an unmodified script, module or command",
-        usage="%(prog)s [--device D] [--threads N] [--quiet] (script.py | -m module | command) [args ...]",
-        description="Run a script, a module or any command. Every Python process that it starts gets crossload too.",
+        usage="%(prog)s [--device D] [--threads N] [--quiet] "
+        "(script.py | -m module | command) [args ...]",
+        description="Run a script, a module or any command. "
+        "Every Python process that it starts gets crossload too.",
         allow_abbrev=False,
     )
     run.add_argument(

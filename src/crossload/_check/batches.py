@@ -1,4 +1,4 @@
-"""Reduce a batch to named fields, each with a digest, so that runs can be compared field by field."""
+"""Reduce a batch to named fields, each with a digest, so that runs can be compared by field."""
 
 import enum
 import hashlib

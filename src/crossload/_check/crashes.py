@@ -11,7 +11,8 @@ from .rehearsal import Rehearsal
 
 _NO_TASKS = re.compile(
     r"pthread_create failed|ThreadPoolBuildError|can't start new thread|Thread creation failed"
-    r"|Resource temporarily unavailable|failed to spawn thread|could not spawn threads|OMP: Error #34"
+    r"|Resource temporarily unavailable|failed to spawn thread|could not spawn threads"
+    r"|OMP: Error #34"
 )
 _NO_SHM = re.compile(r"No space left on device|[Bb]us error|insufficient shared memory")
 _NO_FILES = re.compile(r"Too many open files|received 0 items of ancdata")

@@ -91,7 +91,7 @@ def __iter__(self):
     worker = get_worker_info()
     start, step = (worker.id, worker.num_workers) if worker else (0, 1)
     return itertools.islice(self.samples(), start, None, step)""",
-    "data-copied": "self.NAME = torch.as_tensor(data)  # tensors are shared; or map a file per worker",
+    "data-copied": "self.NAME = torch.as_tensor(data)  # shared, rather than copied",
     "startup-every-epoch": "DataLoader(dataset, persistent_workers=True)",
     "top-level-repeated": 'if __name__ == "__main__":\n    ...  # move the statement here',
     "memory-limit": "DataLoader(dataset, num_workers=fewer)",

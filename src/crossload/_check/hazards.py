@@ -1,4 +1,4 @@
-"""Catch workers in the act: moving a shared offset, editing a shared tensor, repeating each other."""
+"""Catch workers moving a shared offset, editing a shared tensor, or repeating each other."""
 
 import collections
 import contextlib
@@ -136,6 +136,6 @@ def watching_generators(key: str, roots: Mapping[str, Any]) -> Iterator[None]:
     for generator, path, stream in watched:
         now = _upcoming(generator, 4) or b""
         if position := stream.find(now):
-            # Not found: it was reseeded, or drew very much. Then only where it ended can be compared.
+            # Not found: it was reseeded, or drew very much. Then only its end can be compared.
             origin = batches.digest(stream[:32] if position > 0 else now)
             record("generator", loader=key, path=path, worker=worker, stream=origin)

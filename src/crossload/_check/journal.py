@@ -1,4 +1,4 @@
-"""What the processes of one rehearsal tell `check`: one line of JSON for each event, in one file."""
+"""What the processes of one rehearsal tell `check`: one line of JSON for each event."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""The places that can be rehearsed, and those of their rules that a process can impose on itself."""
+"""The places that can be rehearsed, and the rules that a process can impose on itself."""
 
 import contextlib
 import os

@@ -13,6 +13,8 @@ from .places import CLUSTER_TASKS, HOME, Place
 from .rehearsal import Rehearsal, Stage
 
 _MOST_SET_ASIDE = 20
+# These belong to the script rather than to the start method, so they follow it everywhere.
+_OF_THE_SCRIPT = ("unsharded-stream", "repeated-generator")
 
 
 @dataclasses.dataclass
@@ -121,7 +123,11 @@ class Session:
             cure = self._rehearse(HOME, Confinement(), cured=True)
             remaining = {finding.identity for finding in self._faults(cure)}
             for finding in found:
-                finding.places[HOME.name] = not cure.failed and finding.identity not in remaining
+                is_cured = not cure.failed and finding.identity not in remaining
+                if finding.code in _OF_THE_SCRIPT:  # Unchanged batches still hold the fault.
+                    changed = (d for d in self._differences(cure) if d.loader)
+                    is_cured = is_cured and not run.of("offset") and any(changed)
+                finding.places[HOME.name] = is_cured
         self._conclude(HOME, run, [*found, *advice.on_memory(run)])
 
     def _faults(self, run: Rehearsal) -> list[Finding]:
@@ -212,18 +218,15 @@ class Session:
     ) -> None:
         known = {finding.identity: finding for finding in self._outcome.findings}
         for finding in found:
-            if finding.identity not in known:
-                known[finding.identity] = copy.deepcopy(finding)
-            elif finding.is_error and not known[finding.identity].is_error:
+            earlier = known.get(finding.identity)
+            if earlier is None or (finding.is_error and not earlier.is_error):
                 known[finding.identity] = copy.deepcopy(finding)
             if finding.is_error == known[finding.identity].is_error:
                 known[finding.identity].places[place.name] = finding.places.get(place.name)
         self._outcome.findings = list(known.values())
         errors = [finding for finding in found if finding.is_error]
-        # These belong to the script rather than to the start method, so they follow it everywhere.
-        follows = ("unsharded-stream", "repeated-generator")
         for finding in self._outcome.findings if run.events else ():
-            if finding.code in follows and finding.is_error:
+            if finding.code in _OF_THE_SCRIPT and finding.is_error:
                 finding.places.setdefault(place.name, None)
                 errors.append(finding)
         status = "failed" if errors else "not checked" if gap else "passed"

@@ -69,8 +69,7 @@ def _parts(value: Any, path: str, kind: str) -> Iterator[tuple[Any, str, str]]:
         or _is_users(type(value))
         or isinstance(value, dict | list | tuple | types.MethodType | types.SimpleNamespace)
         or str(type(value).__module__).startswith(("argparse", "functools", "torch.utils.data"))
-        or callable(value)
-        and not batches.is_a(value, "torch.nn", "Module")
+        or (callable(value) and not batches.is_a(value, "torch.nn", "Module"))
     )
     for step, child in itertools.islice(paths.children(value), _MOST_ITEMS) if is_open else ():
         if step.startswith("="):

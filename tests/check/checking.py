@@ -1,0 +1,48 @@
+"""Run `crossload check` on a script, as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the reference is Linux with fork")
+
+
+def crossload(folder, *words, **variables):
+    scratch = folder.parent / f"{folder.name}-scratch"
+    scratch.mkdir(exist_ok=True)
+    environment = {**os.environ, "GITHUB_ACTIONS": "", "TMPDIR": str(scratch), **variables}
+    done = subprocess.run(
+        [sys.executable, "-m", "crossload", *words],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert not list(scratch.glob("crossload-*"))
+    return done
+
+
+def write(folder, source, name="script.py"):
+    (folder / name).write_text(textwrap.dedent(source).lstrip("\n"))
+    return name
+
+
+def check(folder, source, *flags, **variables):
+    done = crossload(folder, "check", "--json", *flags, write(folder, source), **variables)
+    assert done.stderr == ""
+    report = json.loads(done.stdout)
+    assert (report["version"], report["exit_code"]) == (1, done.returncode)
+    return report
+
+
+def errors(report):
+    return {(f["code"], f["path"]): f for f in report["findings"] if f["severity"] == "error"}
+
+
+def statuses(report):
+    return {place["name"]: place["status"] for place in report["places"]}

@@ -1,0 +1,70 @@
+"""Scripts with DataLoaders. Each holds several faults, because one pass must find them all."""
+
+import pytest
+from checking import check, errors, linux_only
+
+pytestmark = linux_only
+pytest.importorskip("torch")
+
+
+def test_every_loader_built_is_checked_and_training_never_starts(tmp_path):
+    source = f"""
+        import threading
+        from torch.utils.data import DataLoader
+        SCALE = 1
+        class Scaled:
+            def __len__(self):
+                return 4
+            def __getitem__(self, index):
+                return index * SCALE / 2
+        if __name__ == "__main__":
+            SCALE = 3
+            data = Scaled()
+            data.lock, data.text = threading.Lock(), "x" * 20_000_000
+            train = DataLoader(range(4), num_workers=1, collate_fn=lambda rows: rows)
+            valid = DataLoader(data, shuffle=True, num_workers=1)
+            for batch in train:
+                open({str(tmp_path / "checkpoint")!r}, "w")
+    """
+    report = check(tmp_path, source, "--as=macos")
+    found = errors(report)
+    assert {key: finding["line"] for key, finding in found.items()} == {
+        ("unpicklable-code", "collate_fn"): 13,
+        ("unpicklable-object", "dataset.lock"): 12,
+        ("state-not-inherited", "SCALE"): 10,
+    }
+    assert all(finding["cured_by_run"] for finding in found.values())
+    advice = {(finding["code"], finding["path"]) for finding in report["findings"]}
+    assert {("data-copied", "dataset.text"), ("float64-batch", "batch")} <= advice
+    assert not (tmp_path / "checkpoint").exists()
+
+
+def test_faults_of_fork_itself_are_found_and_their_repairs_are_not_blamed(tmp_path):
+    source = """
+        import os, random
+        from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+        class Stream(IterableDataset):
+            def __init__(self, is_sharded):
+                self.is_sharded = is_sharded
+            def __iter__(self):
+                numbers = range(get_worker_info().id, 6, 2) if self.is_sharded else range(6)
+                return ((number, os.getpid()) for number in numbers)
+        class Records:
+            def __init__(self):
+                self.file, self.rng = open(__file__, "rb", buffering=0), random.Random(0)
+                self.reseeded = random.Random(0)
+            def __len__(self):
+                return 4
+            def __getitem__(self, index):
+                self.reseeded.seed(index)
+                noise = [self.rng.random() for _ in range(index + 1)]
+                return self.file.read(1), noise[0], self.reseeded.random()
+        for data in (Stream(False), Stream(True), Records()):
+            list(DataLoader(data, num_workers=2))
+    """
+    report = check(tmp_path, source, "--whole", "--as=container")
+    assert {key: finding["cured_by_run"] for key, finding in errors(report).items()} == {
+        ("unsharded-stream", "dataset"): False,
+        ("repeated-generator", "dataset.rng"): False,
+        ("shared-file-offset", "dataset.file"): True,
+    }

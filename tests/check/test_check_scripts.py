@@ -1,0 +1,125 @@
+"""Scripts without torch: exit codes, comparison, reports and limits."""
+
+import os
+import shutil
+
+import psutil
+import pytest
+from checking import check, crossload, errors, linux_only, statuses, write
+
+pytestmark = linux_only
+
+POOL = """
+    import multiprocessing, os, time
+    SETTING = "default"
+    def read(_):
+        return SETTING
+    if __name__ == "__main__":
+        {}
+        with multiprocessing.Pool(1) as pool:
+            print("pid", os.getpid(), "got", pool.map(read, [0])[0])
+"""
+
+
+def test_a_portable_script_passes_and_its_noise_is_listed(tmp_path):
+    source = POOL.format("os.mkdir('made'); print(time.time(), set('abcdef'))")
+    report = check(tmp_path, source, "--whole", "--as=macos", "--as=windows", "--as=py314")
+    assert report["exit_code"] == 0
+    assert set(statuses(report).values()) == {"passed"}
+    assert any("pid" in line for line in report["set_aside"])
+    assert any("MPS" in note for note in report["notes"])
+    assert os.listdir(tmp_path) == ["script.py"]
+
+
+def test_a_silent_difference_beside_noise_is_traced_to_its_global(tmp_path):
+    report = check(tmp_path, POOL.format("SETTING = 'chosen'"), "--whole", "--as=windows")
+    finding = errors(report)["state-not-inherited", "SETTING"]
+    assert (finding["file"], finding["line"], finding["cured_by_run"]) == ("script.py", 6, True)
+    assert statuses(report) == {"linux": "passed", "windows": "failed"}
+
+
+def test_a_pool_without_a_main_guard_is_reported_rather_than_waited_for(tmp_path):
+    source = "import multiprocessing\nprint(multiprocessing.Pool(1).map(abs, [-1]))"
+    report = check(tmp_path, source, "--whole", "--as=macos")
+    assert errors(report)["missing-main-guard", None]["line"] == 2
+
+
+def test_asking_for_fork_fails_only_on_windows(tmp_path):
+    source = "import multiprocessing as mp\nmp.get_context('fork').Pool(1).map(abs, [-1])"
+    report = check(tmp_path, source, "--whole", "--as=macos", "--as=windows")
+    assert errors(report)["fork-unavailable", None]["places"] == ["windows"]
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "obstacle"),
+    [
+        ("raise KeyError('mine')", ["--whole"], "fails even with no workers: KeyError"),
+        ("print('no loader')", [], "--whole"),
+    ],
+)
+def test_what_cannot_be_checked_exits_with_2(tmp_path, source, flags, obstacle):
+    report = check(tmp_path, source, *flags)
+    assert report["exit_code"] == 2
+    assert obstacle in report["obstacle"]
+
+
+@pytest.mark.parametrize("words", [[], ["absent.py"], ["--as=mars", "script.py"]])
+def test_bad_usage_exits_with_2(tmp_path, words):
+    assert crossload(tmp_path, "check", *words).returncode == 2
+
+
+def test_a_rehearsal_that_runs_too_long_is_ended_with_its_children(tmp_path):
+    source = f"""
+        import os, time
+        if not os.fork():
+            open({str(tmp_path / "pid")!r}, "w").write(str(os.getpid()))
+        time.sleep(600)
+    """
+    assert "--timeout" in check(tmp_path, source, "--whole", "--timeout=3")["obstacle"]
+    pid = int((tmp_path / "pid").read_text())
+    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_values_stay_text_and_the_environment_stays_private(tmp_path):
+    value = r"os.environ['TOKEN'] + '\x1b[2J ##[error]x'"
+    script = write(tmp_path, POOL.format(f"SETTING = {value}"), "a,b\n::error::c.py")
+    variables = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": "", "TOKEN": "open-sesame-123"}
+    text = crossload(tmp_path, "check", "--whole", "--as=windows", script, **variables).stdout
+    assert "$TOKEN" in text
+    assert not any(part in text for part in ("open-sesame", "\x1b", "##["))
+    (command,) = (line for line in text.splitlines() if line.lstrip().startswith("::"))
+    assert command.startswith(r"::error file=a%2Cb\n%3A%3Aerror%3A%3Ac.py,line=6,")
+
+
+def test_threads_for_every_core_do_not_fit_a_cluster(tmp_path):
+    source = """
+        import os, threading
+        done = threading.Event()
+        for _ in range(os.cpu_count()):
+            threading.Thread(target=done.wait, daemon=True).start()
+    """
+    report = check(tmp_path, source, "--whole", "--as=cluster")
+    if reason := report["places"][1]["reason"]:
+        pytest.skip(reason)
+    finding = errors(report)["task-limit", None]
+    assert (finding["line"], finding["cured_by_run"]) == (4, False)
+    assert "can't start new thread" in finding["error"]
+
+
+def test_a_container_has_little_shared_memory(tmp_path):
+    source = """
+        import os, tempfile
+        with tempfile.TemporaryFile(dir="/dev/shm") as file:
+            os.posix_fallocate(file.fileno(), 0, 80 << 20)
+    """
+    if shutil.disk_usage("/dev/shm").free < 100 << 20:
+        pytest.skip("this machine's own /dev/shm is small")
+    report = check(tmp_path, source, "--whole", "--as=container")
+    if reason := report["places"][1]["reason"]:
+        pytest.skip(reason)
+    assert list(errors(report)) == [("shared-memory-limit", None)]
+
+
+def test_a_limit_that_cannot_be_imposed_never_passes(tmp_path):
+    report = check(tmp_path, "pass", "--whole", "--as=cluster", PATH=str(tmp_path))
+    assert (report["exit_code"], statuses(report)["cluster"]) == (2, "not checked")
