@@ -66,7 +66,7 @@ def _with_fork(config: pytest.Config) -> Iterator[None]:
 
 @pytest.fixture
 def assert_portable(pytestconfig: pytest.Config) -> Callable[[Any], None]:
-    """Call it with a DataLoader: it fails unless spawned workers give the batches that fork does."""
+    """Call it with a DataLoader: it fails unless spawn gives the batches that fork does."""
 
     def check(loader: Any) -> None:
         __tracebackhide__ = True

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from .._os import describe_exit
 from . import locate
 from .findings import Finding
 from .journal import Event
@@ -14,6 +15,7 @@ _NO_TASKS = re.compile(
     r"|Resource temporarily unavailable|failed to spawn thread|could not spawn threads"
     r"|OMP: Error #34"
 )
+_IMPORTS_BLAS = r"(import|from) (numpy|scipy|torch|pandas|sklearn|\w*transformers|datasets)"
 _NO_SHM = re.compile(r"No space left on device|[Bb]us error|insufficient shared memory")
 _NO_FILES = re.compile(r"Too many open files|received 0 items of ancdata")
 _NO_FORK = re.compile(r"cannot find context for 'fork|has no attribute 'fork'|context='fork")
@@ -71,7 +73,7 @@ def _error_of(run: Rehearsal) -> Event:
     for event in (*run.of("child error"), *run.of("error")):
         return event
     last = (run.stderr.strip().splitlines() or [""])[-1]
-    ending = f"signal {-run.status}" if (run.status or 0) < 0 else f"exit code {run.status}"
+    ending = describe_exit(run.status or 0)
     return {"error": f"{last} ({ending})" if last else ending, "traceback": run.stderr}
 
 
@@ -81,7 +83,7 @@ def describe(run: Rehearsal) -> str:
     return str(_error_of(run)["error"])
 
 
-def _limits(run: Rehearsal, place: Place) -> Iterator[Finding]:
+def _limits(run: Rehearsal, place: Place, files: Sequence[str]) -> Iterator[Finding]:
     text = "\n".join([*(e["traceback"] for e in run.events if "traceback" in e), run.stderr])
     too_many = (
         f"the job does not fit in {CLUSTER_TASKS} threads and processes on {CLUSTER_CORES} cores"
@@ -95,6 +97,8 @@ def _limits(run: Rehearsal, place: Place) -> Iterator[Finding]:
     ):
         if only_in in (None, place.name) and (line := _line_with(pattern, text)):
             where = locate.in_traceback(_error_of(run)["traceback"]) or locate.in_traceback(text)
+            if "OpenBLAS" in line:  # It starts its threads at import, and may exit with no trace.
+                where = where or locate.matching(_IMPORTS_BLAS, files)
             yield Finding(code, message, None, where or loader_line(run, None), line)
 
 
@@ -104,18 +108,25 @@ def _while_unpickling(event: Event, reference: Rehearsal) -> Finding | None:
     if error.startswith("RecursionError") and "__getattr__" in trace:
         where = locate.in_traceback(trace)
         holders = [item for item in code if item["forwards"] and where]
-        holder = next((h for h in holders if h["forwards"][0] == (where or "")[0]), {})
+        holder: Event = next((h for h in holders if h["forwards"][0] == (where or "")[0]), {})
         message = (
             f"{holder.get('name', 'a wrapper')}.__getattr__ calls itself while it is unpickled"
         )
         return Finding("getattr-recursion", message, holder.get("path"), where, error)
     if (missing := _NO_MODULE.search(error)) and re.search(r"pickle\.load|\.loads\(", trace):
         name = missing[1] or missing[2] or missing[3]
-        item = next((i for i in code if name in (i["module"].partition(".")[0], i["name"])), {})
+        item: Event = next(
+            (i for i in code if name in (i["module"].partition(".")[0], i["name"])), {}
+        )
         message = f"a new worker cannot find {name}, which only the parent has loaded or defined"
         where = item.get("where")
         return Finding(
-            "not-importable", message, item.get("path"), where, error, name=item.get("name", name)
+            "not-importable",
+            message,
+            item.get("path"),
+            where,
+            error,
+            name=str(item.get("name", name)),
         )
     return None
 
@@ -143,7 +154,7 @@ def known_failures(
         message = "every new worker runs this line again, because no main guard protects it"
         error = event["error"].partition(" This probably")[0]
         found.append(Finding("missing-main-guard", message, None, event["where"], error))
-    if limits := list(_limits(run, place)) if run.failed else []:
+    if limits := list(_limits(run, place, files)) if run.failed else []:
         return found + limits[:1]
     for event in run.of("lost batch")[:1]:
         path = event["culprits"][0]["path"] if event["culprits"] else "batch"

@@ -126,11 +126,11 @@ def _upcoming(generator: Any, count: int) -> bytes | None:
 @contextlib.contextmanager
 def watching_generators(key: str, roots: Mapping[str, Any]) -> Iterator[None]:
     """In a worker, around its first batch: note the stream that each generator drew from."""
-    watched = []
-    for value, path in _nearby(roots):
+    watched: list[tuple[Any, str, bytes]] = []
+    for value, spell in _nearby(roots):
         with contextlib.suppress(RuntimeError):  # A generator on an accelerator.
             if len(watched) < _MOST_GENERATORS and (stream := _upcoming(value, _LOOKAHEAD)):
-                watched.append((value, path(), stream))
+                watched.append((value, spell(), stream))
     yield
     worker = sys.modules["torch.utils.data"].get_worker_info().id
     for generator, path, stream in watched:

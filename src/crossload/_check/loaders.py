@@ -1,6 +1,7 @@
 """Watch every DataLoader from inside the script, and stop the script before it trains."""
 
 import atexit
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -64,7 +65,7 @@ class Watcher:
         self._plan = plan
         self._known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
         self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
-        self._numbers = itertools.count(1)
+        self._built: collections.Counter[str] = collections.Counter()
         self._may_stop = not plan["whole"]
         self._has_fetched = False
 
@@ -86,10 +87,11 @@ class Watcher:
     def _know(self, loader: Any) -> _Known:
         if loader not in self._known:
             process = sys.modules["multiprocessing"].current_process()
-            rank = [os.environ.get("LOCAL_RANK", ""), *process._identity]
-            key = f"{':'.join(map(str, rank))}/{next(self._numbers)}"
-            self._known[loader] = _Known(key, journal.users_line())
-            if self._may_stop:  # Registered late, to run before multiprocessing shuts down.
+            rank = f"{os.environ.get('LOCAL_RANK', '')}{process._identity}"
+            self._built[rank] += 1
+            self._known[loader] = _Known(f"{rank}{self._built[rank]}", journal.users_line())
+            if self._may_stop and not is_reimporting():
+                # Registered late, to run before multiprocessing shuts down.
                 atexit.unregister(self._at_exit)
                 atexit.register(self._at_exit)
         return self._known[loader]

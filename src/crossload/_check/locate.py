@@ -72,10 +72,12 @@ def change(path: str, files: Sequence[str]) -> Where | None:
 
 
 def matching(pattern: str, files: Sequence[str]) -> Where | None:
-    """The first call, subscript, argument or definition whose text starts with `pattern`."""
-    kinds = ast.Call, ast.Subscript, ast.keyword, ast.FunctionDef, ast.ClassDef
+    """The first call, subscript, argument, definition or import that starts with `pattern`."""
+    kinds = (ast.Call, ast.Subscript, ast.keyword, ast.FunctionDef, ast.ClassDef)
     for node, where in _lines(files):
-        if isinstance(node, kinds) and re.match(pattern, ast.unparse(node)):
+        if isinstance(node, (*kinds, ast.Import, ast.ImportFrom)) and re.match(
+            pattern, ast.unparse(node)
+        ):
             return where
     return None
 

@@ -21,7 +21,7 @@ from .confinement import Confinement
 from .journal import Event
 from .workspace import Workspace
 
-_POLL = 0.1
+_POLL = 0.2
 _STALL = 10.0  # Seconds without output, events or CPU use.
 _PATIENT_STALL = 120.0  # The same, while something sleeps or waits for the network.
 _MOST_CHILD_ERRORS = 8  # A pool replaces workers that cannot start, for ever.
@@ -107,7 +107,10 @@ def _is_active(process: psutil.Process) -> bool:
 
 
 def _is_waiting_on_purpose(stacks: list[str]) -> bool:
-    for thread in re.split(r"(?m)^(?:Current thread|Thread) ", "\n".join(stacks)):
+    text = "\n".join(stacks)
+    if "subprocess.py" in text or not re.search("multiprocess|concurrent", text):
+        return True  # On another program, or on something that has nothing to do with workers.
+    for thread in re.split(r"(?m)^(?:Current thread|Thread) ", text):
         if frame := FRAME.search(thread):
             is_network = os.path.basename(frame[1]) in ("socket.py", "ssl.py")
             if is_network or "sleep(" in linecache.getline(frame[1], int(frame[2])):

@@ -7,6 +7,7 @@ import collections
 import itertools
 import os
 import sys
+import traceback
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -81,12 +82,15 @@ def _parts(value: Any, path: str, kind: str) -> Iterator[tuple[Any, str, str]]:
 
 def _reachable(roots: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     queue = collections.deque((value, name, "attribute") for name, value in roots.items())
-    if not roots:  # A pool is given its functions later, so any of them may be used.
+    if not roots:
+        # A pool is given its functions later: it may be any but those that are starting it.
+        running = {frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())}
         for space in _users_modules():
             queue.extend(
                 (value, "", "global")
                 for value in list(space.values())
-                if type(value) is types.FunctionType or issubclass(type(value), type)
+                if issubclass(type(value), type)
+                or (type(value) is types.FunctionType and value.__code__ not in running)
             )
     seen: dict[int, Any] = {}
     while queue and len(seen) < _MOST_OBJECTS:
