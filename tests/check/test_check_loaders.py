@@ -21,15 +21,15 @@ def test_every_loader_built_is_checked_and_training_never_starts(tmp_path):
             SCALE = 3
             data = Scaled()
             data.lock, data.text = threading.Lock(), "x" * 20_000_000
-            train = DataLoader(range(4), num_workers=1, collate_fn=lambda rows: rows)
-            valid = DataLoader(data, shuffle=True, num_workers=1)
+            train = DataLoader(range(4))
+            valid = DataLoader(data, shuffle=True, num_workers=1, worker_init_fn=lambda _: None)
             for batch in train:
                 open({str(tmp_path / "checkpoint")!r}, "w")
     """
     report = check(tmp_path, source, "--as=macos")
     found = errors(report)
     assert {key: finding["line"] for key, finding in found.items()} == {
-        ("unpicklable-code", "collate_fn"): 13,
+        ("unpicklable-code", "worker_init_fn"): 14,
         ("unpicklable-object", "dataset.lock"): 12,
         ("state-not-inherited", "SCALE"): 10,
     }

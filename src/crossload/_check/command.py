@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,24 +15,23 @@ from .places import PLACES
 from .rehearsal import Stage
 from .session import Outcome, Session
 
-_PLAIN_PROGRESS_EVERY = 30
+_PLAIN_PROGRESS_EVERY = 15
 
 
 class _Progress:
-    """One line that is rewritten on a terminal; in a pipe, a line for each run that is slow."""
+    """One line that is rewritten on a terminal; in a pipe, a new line now and then."""
 
     def __init__(self, *, is_silent: bool) -> None:
         self._is_live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not is_silent
-        self._is_silent, self._last = is_silent, ("", 0)
+        self._is_silent, self._shown = is_silent, time.monotonic()
 
     def show(self, label: str, seconds: float) -> None:
-        step = int(seconds) // (1 if self._is_live else _PLAIN_PROGRESS_EVERY)
-        if (label, step) != self._last and not self._is_silent:
-            self._last, line = (label, step), f"rehearsing {label} ({seconds:.0f} s)"
-            if self._is_live:
-                print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-            elif step:
-                print(line, file=sys.stderr, flush=True)
+        line = f"rehearsing {label} ({seconds:.0f} s)"
+        if self._is_live:
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+        elif not self._is_silent and time.monotonic() - self._shown > _PLAIN_PROGRESS_EVERY:
+            self._shown = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
 
     def clear(self) -> None:
         if self._is_live:

@@ -104,7 +104,8 @@ class Baseline:
                     shown = (
                         f[name]["shown"] if name in f else "absent" for f in (expected, fields)
                     )
-                    yield Difference(loader, f"{name} of batch {index + 1}, epoch {epoch}", *shown)
+                    part = "" if name == "batch" else f"{name} in "
+                    yield Difference(loader, f"{part}batch {index + 1} of epoch {epoch}", *shown)
         for (loader, epoch), length in _lengths(run).items():
             if (wanted := self._lengths.get((loader, epoch), length)) != length:
                 yield Difference(loader, f"batches in epoch {epoch}", str(wanted), str(length))

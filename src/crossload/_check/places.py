@@ -21,7 +21,8 @@ class Place(NamedTuple):
 
 
 # What results are compared with. Without fork, that can only be this machine's own start method.
-HOME = Place("linux", "fork", "fork") if hasattr(os, "fork") else Place("here", "spawn", "spawn")
+_METHOD = "spawn" if sys.platform == "win32" else "fork"
+HOME = Place("linux" if sys.platform == "linux" else "here", _METHOD, _METHOD)
 PLACES = {
     place.name: place
     for place in (

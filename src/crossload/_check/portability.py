@@ -3,7 +3,6 @@
 import copy
 import itertools
 import multiprocessing
-import os
 from typing import Any
 
 from . import batches, compare, crashes, journal, loaders, pickling, places, state
@@ -41,7 +40,7 @@ def _draw(loader: Any, method: str) -> Rehearsal:
 
 def findings_for(loader: Any) -> list[Finding]:
     """What fails or differs when `loader`'s workers are spawned rather than forked."""
-    reference = places.HOME.method if hasattr(os, "fork") else "spawn"
+    reference = places.HOME.method
     baseline = compare.Baseline(_draw(loader, reference), _draw(loader, reference))
     # Only now, since pickling runs the user's code and may change the dataset.
     if culprits := pickling.examine(loaders.roots_of(loader)).culprits:

@@ -123,6 +123,9 @@ def _dump(original: Any, value: Any, file: Any, protocol: Any = None) -> None:
     if not hasattr(value, "_start_method"):
         return original(value, file, protocol)
     stock = io.BytesIO()
+    popen = sys.modules["multiprocessing.context"].get_spawning_popen()
+    passed = getattr(popen, "_fds", [])
+    before = len(passed)
     try:
         original(value, stock, protocol)
     except Exception as error:
@@ -132,6 +135,7 @@ def _dump(original: Any, value: Any, file: Any, protocol: Any = None) -> None:
         record_error("unpicklable", error, loader=key, culprits=culprits)
         if not culprits:
             raise
+        del passed[before:]  # The second attempt names them again, and twice is an error.
         file.write(pickling.dumps_anyway(value))
     else:
         file.write(stock.getbuffer())
