@@ -15,6 +15,8 @@ _EXTENSIONS = {
     "numpy": ["_integrations.numpy"],
     "torch": ["_torch.tensors", "_torch.state"],
     "pyarrow": ["_integrations.arrow"],
+    "lightning": ["_integrations.lightning"],
+    "pytorch_lightning": ["_integrations.lightning"],
     "h5py": ["_integrations.hdf5"],
     "lmdb": ["_integrations.lmdb"],
     "sqlite3": ["_integrations.sqlite"],

@@ -40,14 +40,22 @@ def wrap(
     if any(o is owner and n == name for o, n, _, _ in _applied):
         return True
 
+    declared = _declaration(owner, name)
+    if isinstance(declared, classmethod):
+        original = declared.__func__  # A subclass must still get itself as `cls`.
+
     @functools.wraps(original)
     def patched(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    # A classmethod's original is already bound, so it must not be bound again.
-    unbound = isinstance(vars(owner).get(name), staticmethod | classmethod)
-    replace(owner, name, staticmethod(patched) if unbound else patched)
+    is_special = isinstance(declared, staticmethod | classmethod)
+    replace(owner, name, type(declared)(patched) if is_special else patched)
     return True
+
+
+def _declaration(owner: Any, name: str) -> Any:
+    holders = owner.__mro__ if isinstance(owner, type) else ()
+    return next((vars(holder)[name] for holder in holders if name in vars(holder)), None)
 
 
 def _accepts(function: Any, parameters: Iterable[str]) -> bool:

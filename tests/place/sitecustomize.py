@@ -29,10 +29,19 @@ def without_proc(function):
 
 
 def take_away_linux():
-    """What macOS lacks. crossload calls prctl nowhere; F_SETSIG is what it uses instead."""
+    """What macOS lacks. F_SETSIG is what crossload uses in place of prctl."""
+    import ctypes
     import fcntl
 
-    del os.memfd_create, os.sched_getaffinity, os.posix_fallocate, fcntl.F_SETSIG
+    def find_function(library, name, find=ctypes.CDLL.__getitem__):
+        if name in ("memfd_create", "prctl", "mallopt", "malloc_trim"):
+            raise AttributeError(name)
+        return find(library, name)
+
+    ctypes.CDLL.__getitem__ = find_function
+    for name in ("memfd_create", "sched_getaffinity", "posix_fallocate"):
+        vars(os).pop(name, None)
+    del fcntl.F_SETSIG
     builtins.open = without_proc(open)
     for name in ("listdir", "readlink", "open", "stat"):
         setattr(os, name, without_proc(getattr(os, name)))

@@ -1,6 +1,7 @@
 """The outline of an interpreter: its environment, paths and imports. It precedes every parcel."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import marshal
@@ -24,6 +25,7 @@ _ON_DEMAND = frozenset(
     sentence_transformers setfit evaluate diffusers kernels huggingface_hub lightning torchmetrics
     pytorch_lightning lightning_fabric lightning_utilities sklearn scipy pandas pyarrow narwhals
     matplotlib seaborn wandb mlflow tensorboard tensorflow keras jax ray rich pygments aiohttp httpx
+    httpx2 httpcore httpcore2 anyio h11 jinja2
     IPython ipykernel jupyter_client jupyter_core comm traitlets zmq tornado jedi parso debugpy
     prompt_toolkit stack_data matplotlib_inline pytest _pytest hypothesis crossload
     """.split()
@@ -87,8 +89,14 @@ def _sort_library(name: str, module: Any) -> int:
 
 
 def survey() -> Modules:
+    return _survey(tuple(sys.modules), len(origins.by_value))
+
+
+@functools.lru_cache(maxsize=1)
+def _survey(names: tuple[str, ...], by_value_count: int) -> Modules:
     found = Modules([], [], [], [])
-    for name, module in list(sys.modules.items()):
+    for name in names:
+        module = sys.modules.get(name)
         group = _sorted_libraries.get(name)
         if group is None:
             if not origins.is_module(module) or name in _NEVER:

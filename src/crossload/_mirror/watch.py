@@ -122,8 +122,13 @@ class Watcher:
     def __init__(self) -> None:
         self.modules: dict[str, Watched] = {}
         self._claims: dict[int, str] = {}
+        self._imported: dict[str, Any] = {}
 
     def unseen(self) -> list[str]:
+        """Callers look at each, so there are none until `sys.modules` changes."""
+        if self._imported == sys.modules:
+            return []
+        self._imported = sys.modules.copy()
         return [
             name
             for name, module in list(sys.modules.items())

@@ -16,6 +16,7 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _MAP_FAILED = ctypes.c_void_p(-1).value
+_MFD_CLOEXEC = 1
 _PATH_MAX = 1024  # On macOS, which alone uses it.
 
 close_handle = os.close
@@ -26,14 +27,23 @@ def descriptor_of(handle: int) -> int:
     return handle
 
 
-def anonymous_file() -> int:
-    try:
-        fd = os.memfd_create("crossload")
-    except (AttributeError, OSError):
-        with tempfile.TemporaryFile() as file:
-            return os.dup(file.fileno())
+def _memfd() -> int | None:
+    # From libc, because conda's Pythons are built without `os.memfd_create`.
+    fd = _libc.memfd_create(b"crossload", _MFD_CLOEXEC) if hasattr(_libc, "memfd_create") else -1
+    if fd < 0:
+        return None
     os.fchmod(fd, 0o600)
     return fd
+
+
+def _unlinked_file() -> int:
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def anonymous_file() -> int:
+    fd = _memfd()
+    return _unlinked_file() if fd is None else fd
 
 
 def _unlinked_shared_memory() -> int:
@@ -46,9 +56,10 @@ def _unlinked_shared_memory() -> int:
 
 
 def create_memory(size: int, *, private_views: bool = False) -> int:
-    # macOS cannot map shared memory privately. A file can be, but its pages get written to disk.
-    as_file = private_views or hasattr(os, "memfd_create")
-    fd = anonymous_file() if as_file else _unlinked_shared_memory()
+    fd = _memfd()
+    if fd is None:
+        # macOS can map only a file privately, not shared memory. But a file is written to disk.
+        fd = _unlinked_file() if private_views else _unlinked_shared_memory()
     try:
         os.ftruncate(fd, size)
     except BaseException:

@@ -5,6 +5,7 @@ after the buffers that it refers to. Only handles and three numbers cross the li
 """
 
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from .registry import Call, Reduction
 
 _INLINE_BYTES = 16 << 10
 _ALIGNMENT = 64
+_LIST_WORTH_A_LOOK = 64
 _INTERCEPTED = frozenset(
     {set, frozenset, list, pickle.PickleBuffer, sets.SetInOrder, sets.FrozenSetInOrder}
 )
@@ -72,7 +74,7 @@ class ParcelPickler(Pickler):
     def persistent_id(self, value: Any) -> Any:
         """The only hook that sees built-in containers. Its result is pickled in their place."""
         kind = type(value)
-        if kind not in _INTERCEPTED or (kind is list and len(value) < storage.LONG_LIST):
+        if kind not in _INTERCEPTED or (kind is list and len(value) < _LIST_WORTH_A_LOOK):
             return None
         return self.once(value, lambda: self._replacement(value))
 
@@ -85,9 +87,12 @@ class ParcelPickler(Pickler):
             if not sets.has_meaningful_order(value):
                 return None
             return Call(sets.rebuild, tuple(value), isinstance(value, frozenset))
-        segment = None if self.is_rehearsal else storage.store_list(value)
+        is_long = len(value) >= storage.LONG_LIST and not self.is_rehearsal
+        segment = storage.store_list(value) if is_long else None
         if segment is None:
-            return None
+            # Token ids, mostly. In one piece, they do not each come through `persistent_id`.
+            is_numbers = set(map(type, value)) <= {int, float}
+            return Call(marshal.loads, marshal.dumps(value, 2)) if is_numbers else None
         return Call(storage.load_list, segment.key, self._index_of(segment), segment.size)
 
     def reducer_override(self, value: Any) -> Reduction:

@@ -1,6 +1,7 @@
 """`share_memory_()` where /dev/shm is small: anonymous memory does the same, without its limit."""
 
 import os
+import sys
 from typing import Any
 
 from .. import _patches
@@ -40,7 +41,7 @@ def _share(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
 
 def join(torch: Any) -> None:
     kind = torch.UntypedStorage
-    if not hasattr(os, "memfd_create") or not hasattr(kind, "_swap_data_ptr_"):
+    if sys.platform != "linux" or not hasattr(kind, "_swap_data_ptr_"):
         return
 
     def new(original: Any, size: int) -> Any:

@@ -12,6 +12,7 @@ from .._mirror.adapters import carry, carry_pair, swap
 from .._shipping import origins
 
 _BACKEND_MODULE = re.compile(r"torch(?:\._|_)([a-z]+)(?:\.\w+)?")
+_OWN_THREADS = torch.get_num_threads()  # In a worker, what its share of the budget allows.
 _LARGEST_CHOSEN_SEED = 1 << 32  # An unseeded generator draws 64 bits.
 
 
@@ -99,9 +100,7 @@ carry(
     _set_determinism,
 )
 _carry_if_different(
-    "threads",
-    torch.get_num_threads,
-    lambda n: n > torch.get_num_threads() or torch.set_num_threads(n),
+    "threads", torch.get_num_threads, lambda n: torch.set_num_threads(min(n, _OWN_THREADS))
 )
 _carry_if_different("precision", _get_precision, torch.set_float32_matmul_precision)
 _carry_if_different("mkldnn", torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled)

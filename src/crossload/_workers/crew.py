@@ -185,7 +185,7 @@ class Crew:
         elif kind == protocol.FINISHED:
             self._finish(int(frame.payload))
         elif kind == protocol.DONE:
-            self._release(worker)
+            self._release(worker, reusable=bool(frame.payload), grace=_DRAIN_SECONDS)
         elif kind == protocol.FAILED:
             self._hear_failure(worker, pickle.loads(frame.payload))
         elif kind == protocol.CHECKPOINT:
@@ -241,12 +241,12 @@ class Crew:
         self._starting.pop(worker, None)
         self._stalls.heard_from(worker)
 
-    def _release(self, worker: Worker, *, reusable: bool = True) -> None:
+    def _release(self, worker: Worker, *, reusable: bool = False, grace: float = 0) -> None:
         self._remove(worker)
-        if worker.is_fresh and reusable:
+        if reusable:
             pool.give_back(worker)
         else:
-            worker.end(_DRAIN_SECONDS if reusable else 0)
+            worker.end(grace)
         for index in self._seats_of(worker):
             self._finish(index)
         if not self._workers and all(post.is_finished for post in self._posts):
@@ -264,13 +264,13 @@ class Crew:
     def _lose(self, worker: Worker) -> None:
         indices = self._seats_of(worker)
         if self._stopped_at is not None or self.failure is not None or not indices:
-            self._release(worker, reusable=False)
+            self._release(worker)
             return
         if worker.child.wait(1) is None:  # It closed its end of the link, and lives on.
             worker.child.kill()
         code = worker.child.wait(_DRAIN_SECONDS) or 0
         if worker.is_warm and worker in self._starting and not code:
-            self._replace(worker, indices)  # It retired after its last job.
+            self._replace(worker, indices)  # It had been idle for too long.
             return
         posts = [self._posts[index] for index in indices]
         for post in posts:
@@ -290,7 +290,7 @@ class Crew:
             self._replace(worker, indices)
             return
         self._fail(diagnosis.death(who, code, doing, worker.box.new_stacks(), why_final))
-        self._release(worker, reusable=False)
+        self._release(worker)
 
     def _replace(self, worker: Worker, indices: list[int]) -> None:
         assert self._staffing is not None
@@ -324,25 +324,32 @@ class Crew:
         if self.failure is not None:
             self.kill()
         if self._stopped_at is None:
-            deadline = float("inf") if timeout is None else time.monotonic() + timeout
-        elif self._starting and not self.is_finished(index) and not self._was_interrupted:
+            self._await_leaving(index, float("inf") if timeout is None else timeout)
+            return
+        if self._starting and not self._has_left(index) and not self._was_interrupted:
             self.await_start()  # As with fork, every worker gets to run its `worker_init_fn`.
-            deadline = self._stopped_at = time.monotonic()
-            deadline += _GRACE_SECONDS
-        else:
-            deadline = self._stopped_at + _GRACE_SECONDS
-        while not self._has_left(index) and (left := deadline - time.monotonic()) > 0:
-            self._pump(min(left, 1.0))
-        if self._stopped_at is not None and not self._has_left(index):
+            self._stopped_at = time.monotonic()
+        self._await_leaving(index, self._stopped_at + _GRACE_SECONDS - time.monotonic())
+        if self.is_finished(index) and not self._was_interrupted:
+            self._await_leaving(index, _DRAIN_SECONDS)  # It is only tidying up.
+        if not self._has_left(index):
             self._drain_unwatched()
+
+    def _await_leaving(self, index: int, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._has_left(index):
+            self._pump(min(deadline - time.monotonic(), 1.0))
+            if time.monotonic() >= deadline:
+                return
 
     def _has_left(self, index: int) -> bool:
         """The last seat of a process has left once the process has."""
         if os.getpid() != self._pid or self._is_draining:
             return True
         post = self._posts[index]
-        at_work = post.worker is not None and post.worker.link in self._workers
-        return not at_work or (post.is_finished and bool(self._seats_of(post.worker)))  # type: ignore[arg-type]
+        if post.worker is None or post.worker.link not in self._workers:
+            return True
+        return post.is_finished and bool(self._seats_of(post.worker))
 
     def interrupted(self) -> None:
         self._was_interrupted = True
@@ -358,9 +365,12 @@ class Crew:
 
         self._is_draining = True
         try:
-            threading.Thread(target=drain, name="crossload-drain", daemon=True).start()
+            thread = threading.Thread(target=drain, name="crossload-drain", daemon=True)
+            thread.start()
         except RuntimeError:
             drain()
+        else:
+            pool.winding_down.append(thread)
 
     def is_alive(self, index: int) -> bool:
         return not self._is_draining and not self.is_finished(index)
@@ -372,7 +382,7 @@ class Crew:
             for worker in list(self._workers.values()):
                 worker.child.kill()
             for worker in list(self._workers.values()):
-                self._release(worker, reusable=False)
+                self._release(worker)
             for post in self._posts:
                 post.is_finished = True
             self._close()

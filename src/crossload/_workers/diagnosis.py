@@ -27,11 +27,11 @@ def was_killed(code: int) -> bool:
 
 def likely_cause(code: int) -> str:
     if is_crash(code):
-        return "Native code crashed: suspect a corrupt sample or an incompatible library."
+        return "Native code crashed: suspect a corrupt sample or a mismatched library."
     if code == -getattr(signal, "SIGKILL", 9):
         return (
-            "The likeliest cause is the out-of-memory killer: use fewer workers or smaller batches, "
-            "or ask for more memory."
+            "The likeliest cause is the out-of-memory killer: use fewer workers or smaller "
+            "batches, or ask for more memory."
         )
     if was_killed(code):
         return "Something outside the script, such as a scheduler or a user, ended it."

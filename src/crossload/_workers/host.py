@@ -48,6 +48,7 @@ class Host:
                 (seat,) = self._seats.values()
                 self._notes[blackbox.SEAT], standins.roots = seat.index, seat.job.roots
                 seat.run()
+                self._channel.link.send(protocol.FINISHED, b"%d" % seat.index)
         except EOFError:
             os._exit(1)  # The parent is gone.
         except BaseException as error:

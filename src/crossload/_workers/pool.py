@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 
 from .. import _options, _os
 from .._host import pools
@@ -16,6 +17,7 @@ _STATEMENT = (
     "__import__('crossload._install')._install.become_worker()"
 )
 _idle: list[Worker] = []
+winding_down: list[threading.Thread] = []  # Each sees one stopped job's workers out.
 
 
 def environment_for(threads: int | None) -> dict[str, str]:
@@ -36,12 +38,18 @@ def launch(environment: dict[str, str], *, sentinel: bool = False) -> Worker:
     return Worker(child, link, box, fresh=True, is_process=sentinel)
 
 
+def await_stopped_jobs() -> None:
+    """Their workers are about to be free, and their side effects should precede the next job's."""
+    while winding_down:
+        winding_down.pop().join()
+
+
 def warm_count() -> int:
     return sum(worker in workers.everyone for worker in _idle)
 
 
 def take_warm() -> Worker | None:
-    """One that turns out to have retired meanwhile is replaced by its crew."""
+    """One that turns out to have just left is replaced by its crew."""
     while _idle:
         worker = _idle.pop(0)
         if worker in workers.everyone:  # Not so in a forked child.
@@ -57,6 +65,7 @@ def give_back(worker: Worker) -> None:
 
 
 def end_idle() -> None:
+    await_stopped_jobs()
     while _idle:
         _idle.pop().end()
 

@@ -1,6 +1,7 @@
 """Inside a worker of a `Pool` or a `ProcessPoolExecutor`: results and errors always get back."""
 
 import contextlib
+import functools
 import signal
 import sys
 import traceback
@@ -108,15 +109,30 @@ def equip(process: Any, notes: memoryview) -> None:
         tasks, results, *rest = process._args
         results = _Results(results, notes)
         standins.on_use = results.note_misuse
-        process._args = (_Tasks(tasks, notes) if role == POOL else tasks, results, *rest)
+        if role == POOL:
+            tasks = _Tasks(tasks, notes)
+            if rest[0] is not None:
+                rest[0] = functools.partial(_initialize, rest[0], tasks, results)
+        process._args = (tasks, results, *rest)
+
+
+def _initialize(initializer: Any, tasks: _Tasks, results: _Results, *arguments: Any) -> None:
+    with contextlib.suppress(CarryError):
+        initializer(*arguments)
+    if results.misuse is not None:
+        _fail_every_task(tasks, results, results.misuse)
+        sys.exit()
+
+
+def _fail_every_task(tasks: Any, results: Any, error: CarryError) -> None:
+    """A pool would restart a worker that exits, for ever. So it stays, and fails each task."""
+    for job, part, *_ in iter(tasks.get, None):
+        results.put((job, part, (False, error)))
 
 
 def fail_to_start(queues: Any, error: CarryError) -> None:
-    """A pool would restart a worker that exits, for ever. So stay, and fail each of its tasks."""
     error = CarryError(f"an object that the process holds {error}")
-    if not queues:
+    if queues:
+        _fail_every_task(queues[0], queues[1], error)
+    else:
         traceback.print_exception(error)
-        return
-    tasks, results = queues
-    for job, part, *_ in iter(tasks.get, None):
-        results.put((job, part, (False, error)))

@@ -36,19 +36,13 @@ def _start(module: Any, original: Any, process: Any) -> None:
             config["daemon"] = True
 
 
-def _dumps(original: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+def _dumps(original: Any, pickler: type, obj: Any, *args: Any, **kwargs: Any) -> Any:
     try:
-        return original(value, *args, **kwargs)
-    except (
-        AttributeError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-        __import__("pickle").PicklingError,
-    ):
+        return original(pickler, obj, *args, **kwargs)
+    except Exception:
         from .._shipping import tasks
 
-        if (data := tasks.dumps(value)) is None:
+        if (data := tasks.dumps(obj)) is None:
             raise
         return data
 

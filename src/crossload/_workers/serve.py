@@ -63,8 +63,10 @@ class _Server:
                 if not order.seats:
                     self._be_process(order, frame.handles)
                 self._do_job(order, frame.handles)
-                self._channel.link.send(protocol.DONE)
-                if not self._become_new():
+                # Only after its files are closed: the script may now delete or rewrite them.
+                is_reusable = self._become_new()
+                self._channel.link.send(protocol.DONE, b"reusable" if is_reusable else b"")
+                if not is_reusable:
                     return
 
     def _prepare(self, frame: _os.Frame) -> None:
@@ -139,6 +141,7 @@ class _Server:
         self._channel.forget_types()
         is_clean = self._reflection.reset()
         host.return_freed_memory()
+        os.chdir(os.path.abspath(os.sep))  # Windows cannot delete a process's working directory.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         for thread in threading.enumerate():
@@ -161,9 +164,13 @@ class _Server:
                 pool_workers.fail_to_start(queues, error)
             else:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-                standins.roots, standins.on_use = pool_workers.roots_of(process), lambda _: None
+                misuses: list[CarryError] = []
+                standins.roots, standins.on_use = pool_workers.roots_of(process), misuses.append
                 pool_workers.equip(process, self._notes)
                 code = process._bootstrap(parent_sentinel=self._parent_sentinel)
+                if misuses and not code:  # Its code swallowed the error.
+                    traceback.print_exception(misuses[0])
+                    code = 1
                 atexit._run_exitfuncs()
         self._reflection.release()
         gc.collect()  # Flushes the files that the process left open.

@@ -25,6 +25,7 @@ class Staffing:
 
     def hire(self, noun: str) -> list[Worker]:
         """Processes, not yet assigned any seats. There may be none at all."""
+        pool.await_stopped_jobs()
         wanted = len(self._jobs)
         room = self._room(wanted)
         hired: list[Worker] = []
