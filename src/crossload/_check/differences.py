@@ -49,7 +49,8 @@ def suspects(run: Rehearsal, reference: Rehearsal, files: Sequence[str]) -> list
         name, where = locate.assignment(path, files)
         message = f"each worker gets a copy of {path}, so its writes never reach the file"
         found.append(Finding("memmap-copied", message, path, where, name=name))
-    drifts = {event["path"]: event for event in run.of("drift")}
+    edited = {event["path"] for event in run.of("edited")}
+    drifts = {event["path"]: event for event in run.of("drift") if event["path"] not in edited}
     found += filter(None, (_drift(event, files) for event in drifts.values()))
     found = list({finding.identity: finding for finding in found}.values())
     # Many scripts call hash(), log or map a file without their results depending on it.

@@ -59,15 +59,15 @@ def assignment(path: str, files: Sequence[str]) -> tuple[str, Where | None]:
 
 
 def change(path: str, files: Sequence[str]) -> Where | None:
-    """Where a global is last changed: its first assignment is one that workers repeat."""
+    """Where a global is last changed: by preference not at top level, which workers repeat."""
     for name in reversed(names(path)):
         found = [
-            where
+            (getattr(node, "col_offset", 0) > 0, where)
             for node, where in _lines(files)
             if _writes(node, name, (ast.Attribute, ast.Name)) or _mutates(node, name)
         ]
         if found:
-            return found[-1]
+            return max(reversed(found), key=lambda candidate: candidate[0])[1]
     return None
 
 

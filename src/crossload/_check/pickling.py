@@ -35,7 +35,7 @@ def _is_code(value: Any) -> bool:
 def _stock_error(value: Any) -> str | None:
     try:
         if is_a(value, "torch", "Tensor"):
-            sys.modules["torch.multiprocessing.reductions"].reduce_tensor(value)
+            sys.modules["multiprocessing.reduction"].ForkingPickler.dumps(value)
         else:
             pickle.dumps(value, _PROTOCOL)
     except Exception as error:
