@@ -326,3 +326,14 @@ def test_the_parents_finalizers_do_not_run_in_a_worker(tmp_path):
     for _ in range(6):
         assert in_worker(lambda: scratch is not None)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_proxy_class_that_answers_for_its_name_and_class():
+    class Proxy:
+        __name__ = property(lambda self: "inner")
+        __class__ = property(lambda self: dict)
+
+    proxy = Proxy()
+    assert in_worker(
+        lambda: (proxy.__name__, isinstance(proxy, dict), type(proxy).__qualname__)
+    ) == ("inner", True, Proxy.__qualname__)

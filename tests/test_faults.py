@@ -259,3 +259,19 @@ def test_a_worker_is_one_task_that_listens_on_nothing_and_shows_no_secret(
     finally:
         run.process.kill()
         run.finish(30)
+
+
+@both_methods
+def test_a_replacement_does_not_see_what_changed_since_the_epoch_began(tmp_path, method):
+    class Scaled(Augmented):
+        scale = None
+
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0] * self.scale
+
+    dataset = Scaled(tmp_path, (20,))
+    dataset.scale, found = 1, []
+    for batch in crossload.DataLoader(dataset, num_workers=1, multiprocessing_context=method):
+        found.append(int(batch))
+        dataset.scale = 100
+    assert found == list(range(40))

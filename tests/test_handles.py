@@ -72,6 +72,17 @@ def test_lines_written_by_workers_follow_the_parents(tmp_path, mode, method):
     assert (tmp_path / "log").read_text().split() == ["before", "worker", "after"]
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_file_at_its_end_is_appended_to_together_and_read_apart(tmp_path, method):
+    with open(tmp_path / "data", "w+b", buffering=0) as file:
+        file.write(b"head")
+        for _ in range(2):
+            in_worker(lambda: file.write(b"-row"), method)
+        assert in_worker(lambda: (file.seek(1), file.read(3))[1], method) == b"ead"
+        assert file.tell() == 12
+    assert (tmp_path / "data").read_bytes() == b"head-row-row"
+
+
 @needs_fork
 def test_forked_workers_do_not_move_the_parents_offset(tmp_path):
     (tmp_path / "data").write_bytes(b"0123456789")
@@ -187,7 +198,8 @@ def test_lmdb_environments_transactions_and_databases(tmp_path):
                 transaction.put(b"k", name)
     with lmdb.open(str(tmp_path / "db"), max_dbs=2, readonly=True, lock=False) as environment:
         labels = environment.open_db(b"labels")
-        transaction = environment.begin()
+        transaction, named = environment.begin(), environment.begin(labels)
+        assert in_worker(lambda: named.get(b"k")) == b"labels"
         for _ in range(6):  # A second open in one process would be refused.
             assert in_worker(lambda: transaction.get(b"k", db=labels)) == b"labels"
 
@@ -203,4 +215,12 @@ def test_sqlite_connections_and_cursors(tmp_path, in_memory):
     assert in_worker(lambda: cursor.execute("select n from t").fetchone())["n"] == 7
     with pytest.raises(crossload.CarryError, match="execute it again"):
         in_worker(lambda: cursor.fetchall())
+    connection.close()
+
+
+def test_sqlite_converters(tmp_path, monkeypatch):
+    monkeypatch.setitem(sqlite3.converters, "WORDS", lambda data: data.decode().split())
+    connection = sqlite3.connect(tmp_path / "a.db", detect_types=sqlite3.PARSE_DECLTYPES)
+    connection.executescript("create table t (w words); insert into t values ('a b');")
+    assert in_worker(lambda: connection.execute("select w from t").fetchall()) == [(["a", "b"],)]
     connection.close()

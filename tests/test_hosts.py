@@ -117,7 +117,7 @@ def test_two_ranks_on_each_of_two_hosts_match_stock_fork(hosts, tmp_path, launch
 
 
 CLUSTER = """
-import os, runpy, sys
+import os, ray, runpy, sys
 from ray.cluster_utils import Cluster
 cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
 cluster.add_node(num_cpus=1)
@@ -126,6 +126,7 @@ os.environ["RAY_ADDRESS"] = cluster.address
 try:
     runpy.run_path(sys.argv[1], run_name="__main__")
 finally:
+    ray.shutdown()
     cluster.shutdown()
 """
 

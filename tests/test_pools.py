@@ -223,3 +223,36 @@ def test_more_links_than_windows_can_wait_for_at_once(script):
         """
     )
     assert script.run().results == [[True, 66]]
+
+
+@everywhere
+def test_a_lambda_sees_what_the_initializer_set(script, place):
+    script.write(
+        """
+        import multiprocessing
+        MODEL = None
+        def load():
+            global MODEL
+            MODEL = "loaded"
+        with multiprocessing.Pool(1, load) as pool:
+            report(pool.apply(lambda: MODEL))
+        """
+    )
+    assert script.run(place).results == ["loaded"]
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    ("place", "asks", "is_inherited"), [("spawn", False, True), ("fork", True, False)]
+)
+def test_a_seeded_generator_is_inherited_unless_linux_would_not(script, place, asks, is_inherited):
+    script.write(
+        f"""
+        import multiprocessing, numpy as np
+        if __name__ == "__main__":
+            np.random.seed(0)
+            with multiprocessing.get_context("spawn" if {asks} else None).Pool(1) as pool:
+                report(pool.apply(lambda: np.random.rand()) == np.random.rand())
+        """
+    )
+    assert script.run(place).results == [is_inherited]

@@ -55,6 +55,8 @@ STATE = """
     mimetypes.types_map[".crossload"] = "text/crossload"
     csv.register_dialect("pipes", delimiter="|")
     logging.basicConfig(filename="log", filemode="w", level=logging.INFO, format="%(name)s %(message)s")
+    import builtins
+    builtins.SHARED = {"rate": np.ones(1)}
     WORDS = {f"word{n}" for n in range(50)}
     ORDER, HASH = list(WORDS), hash("text")
     os.environ["PYTHONHASHSEED"] = "1"
@@ -80,6 +82,7 @@ STATE = """
             "c": (str(torch.get_default_dtype()), np.geterr()["divide"], csv.field_size_limit(), decimal.getcontext().prec, torch.is_grad_enabled()),
             "flag": (json.encoder.JSONEncoder.item_separator, tarfile.ENCODING, hasattr(settings, "LEAK")),
             "warnings": strict,
+            "added": (SHARED, hasattr(json, "leaked"), np.linalg.norm([3, 4])),
         }
         seen = json.loads(json.dumps(seen, default=lambda value: value.tolist()))
         # None of this may reach the next epoch.
@@ -87,6 +90,7 @@ STATE = """
         settings.Registry.names.append("leaked")
         settings.OPTIONS["extra"].append("leaked")
         torch.set_default_dtype(torch.float16)
+        json.leaked, np.linalg.norm = 1, functools.partial(np.linalg.norm, ord=1)
         os.chdir("..")
         return seen
 
@@ -180,3 +184,23 @@ def test_a_flag_of_a_library_that_the_worker_imports_late(script):
         """
     )
     assert script.run().results == [[[7, "Record"]]]
+
+
+def test_a_native_object_from_the_top_of_a_guarded_script_is_made_again(script):
+    script.write(
+        """
+        import multiprocessing, numpy as np
+        WIDTH = 1
+        double, changed = np.frompyfunc(lambda n: 2 * n, WIDTH, 1), None
+        triple = np.frompyfunc(lambda n: 3 * n, WIDTH, 1)
+        def work(name):
+            return (triple if name == "triple" else double)(2)
+        if __name__ == "__main__":
+            with multiprocessing.Pool(1) as pool:
+                report(pool.map(work, ["triple"]))
+                report(type(pool.apply_async(work, ["double"], error_callback=lambda e: report(str(e))).wait()).__name__)
+        """
+    )
+    remade, refusal, _ = script.run().results
+    assert remade == [6]
+    assert refusal.startswith("double (numpy.ufunc)")

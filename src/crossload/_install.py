@@ -17,6 +17,7 @@ _EXTENSIONS = {
     "pyarrow": ["_integrations.arrow"],
     "lightning": ["_integrations.lightning"],
     "pytorch_lightning": ["_integrations.lightning"],
+    "tqdm": ["_integrations.tqdm"],
     "h5py": ["_integrations.hdf5"],
     "lmdb": ["_integrations.lmdb"],
     "sqlite3": ["_integrations.sqlite"],

@@ -24,9 +24,21 @@ class Source(NamedTuple):
 loaded: dict[str, Source] = {}
 
 
+def _holds_installed_packages(folder: str) -> bool:
+    """As `pip install --target` leaves it. A project's own folder has no such records."""
+    try:
+        names = os.listdir(folder)
+    except (OSError, TypeError):
+        return False
+    return sum(name.endswith(".dist-info") for name in names) > 1 and not os.path.samefile(
+        folder, "."
+    )
+
+
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
     folders = [os.path.dirname(os.__file__), os.path.dirname(__file__), *site.getsitepackages()]
+    folders += filter(_holds_installed_packages, filter(os.path.isabs, sys.path))
     folders += [os.path.realpath(folder) for folder in folders]
     return tuple(os.path.normcase(os.path.join(f, "")) for f in folders if f != sys.prefix)
 

@@ -56,13 +56,29 @@ def _reduce_transaction(pickler: Any, transaction: Any) -> Reduction:
     environment = _environment_of(transaction)
     if transaction.id() != environment.info()["last_txnid"]:
         raise Refusal("it is writing, or reads an older state than a new transaction would")
-    if transaction.stat() != environment.stat():
-        raise Refusal("it was begun on a named database; pass db= to each call instead")
-    return instances.guarded((_begin, (environment,)), lmdb.Transaction)
+    with environment.begin() as own:
+        wanted = _signature(transaction, None)
+        names: list[bytes | None] = [None]
+        if _signature(own, None) != wanted:
+            databases = {
+                n: environment.open_db(n, txn=own, create=False) for n in environment.dbs(own)
+            }
+            names = [
+                name for name, database in databases.items() if _signature(own, database) == wanted
+            ]
+    if len(names) != 1:
+        raise Refusal("LMDB does not say which database it was begun on; pass db= to each call")
+    return instances.guarded((_begin, (environment, names[0])), lmdb.Transaction)
 
 
-def _begin(environment: Any) -> Any:
-    return environment.begin()
+def _signature(transaction: Any, database: Any) -> tuple[Any, ...]:
+    cursor = transaction.cursor(database)
+    ends = [tuple(map(bytes, cursor.item())) for move in (cursor.first, cursor.last) if move()]
+    return transaction.stat(database), ends
+
+
+def _begin(environment: Any, name: bytes | None) -> Any:
+    return environment.begin(environment.open_db(name, create=False))
 
 
 @reduces(lmdb._Database)

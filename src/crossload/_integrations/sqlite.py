@@ -5,6 +5,7 @@ import sqlite3
 from typing import Any
 
 from .._errors import CarryError
+from .._mirror.adapters import carry
 from .._shipping import instances, loading
 from .._shipping.files import FileIdentity
 from .._shipping.pickler import Pickler
@@ -148,3 +149,12 @@ def _row(names: list[str], values: tuple[Any, ...]) -> sqlite3.Row:
         return sqlite3.Row(connection.execute(f"select {columns}"), values)
     finally:
         connection.close()
+
+
+def _set_conversions(module: Any, tables: tuple[dict[Any, Any], dict[Any, Any]]) -> None:
+    module.converters.update(tables[0])
+    for (kind, _), adapter in tables[1].items():
+        module.register_adapter(kind, adapter)
+
+
+carry("sqlite3", "conversions", lambda m: (m.converters, m.adapters), _set_conversions)

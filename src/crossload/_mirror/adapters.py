@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import _extensions
 from .._shipping import origins
+from . import interpreter
 
 
 class Adapter(NamedTuple):
@@ -138,6 +139,12 @@ carry("time", "zone", _get_zone, _set_zone)
 carry("os", "umask", _get_umask, lambda m, mask: m.umask(mask))
 carry("tempfile", "folder", lambda m: m.tempdir, lambda m, folder: setattr(m, "tempdir", folder))
 carry("random", "seed", lambda m: None, lambda m, _: m.seed())  # As in a forked child.
+swap(
+    "os",
+    "environment",
+    lambda m: dict(m.environ),
+    lambda m, wanted: interpreter.set_environment(wanted),
+)
 swap("random", "generator", lambda m: m.getstate(), lambda m, state: m.setstate(state))
 for _package in ("multiprocessing", "multiprocess"):
     carry(

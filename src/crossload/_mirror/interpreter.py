@@ -178,13 +178,16 @@ class RememberedSources:
         )
 
 
-def adopt(outline: Outline) -> None:
-    for name in os.environ.keys() - outline.environment.keys():
+def set_environment(wanted: dict[str, str]) -> None:
+    for name in os.environ.keys() - wanted.keys():
         del os.environ[name]
-    for name, value in outline.environment.items():
-        if os.environ.get(name) != value:
-            with contextlib.suppress(OSError, ValueError):  # Windows lists names it will not set.
-                os.environ[name] = value
+    for name, value in wanted.items() - os.environ.items():
+        with contextlib.suppress(OSError, ValueError):  # Windows lists names it will not set.
+            os.environ[name] = value
+
+
+def adopt(outline: Outline) -> None:
+    set_environment(outline.environment)
     if sys.path != outline.path:
         sys.path[:] = outline.path
     importlib.invalidate_caches()  # The parent may have written a module since the last job.

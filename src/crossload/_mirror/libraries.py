@@ -3,15 +3,19 @@
 import contextlib
 import gc
 import marshal
+import re
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._hooks import ImportHooks
-from .._shipping import callables, origins, paths
+from .._shipping import origins, paths
 from . import settings
 from .settings import ABSENT, Changes
 from .watch import Holder, Kind, Ownership, Watched, Watcher
+
+# Among the builtins, any other data is the script's. `_` is an interactive prompt's last result.
+_BUILT_IN = re.compile(r"_|__.*|@.*|None|True|False|Ellipsis|NotImplemented")
 
 
 class Patch(NamedTuple):
@@ -37,9 +41,12 @@ def _patches_in(watched: Watched, ownership: Ownership) -> Iterator[Patch]:
     for holder in watched.holders:
         has_keys = holder.kind is Kind.CONTAINER
         for key, value in _entries(holder.live):
-            if is_users(value) or (has_keys and is_users(key)):
-                if (watched.name, key) != ("builtins", "_"):  # An interactive prompt's last result.
-                    yield Patch(watched.name, holder.path, holder.kind, key, value)
+            if watched.name == "builtins" and not holder.path:
+                is_patch = not _BUILT_IN.fullmatch(key) and (is_users(value) or not callable(value))
+            else:
+                is_patch = is_users(value) or (has_keys and is_users(key))
+            if is_patch:
+                yield Patch(watched.name, holder.path, holder.kind, key, value)
 
 
 class LibraryState:
@@ -118,10 +125,12 @@ class LibraryMirror:
     def patch(self, patches: list[Patch]) -> None:
         for patch in patches:
             with contextlib.suppress(LookupError, ImportError):  # Made on demand in the parent.
-                callables.import_module(patch.module)
+                origins.import_module(patch.module)
                 self._patch(patch)
 
     def _patch(self, patch: Patch) -> None:
+        if patch.kind is Kind.CONTAINER and len(patch.path) == 2:
+            self._give_own_container(settings.resolve(patch.module, patch.path[:1]), patch.path[1])
         owner = settings.resolve(patch.module, patch.path)
         if type(owner) is types.MappingProxyType:  # `functools.singledispatch` has no way back.
             function = settings.resolve(patch.module, patch.path[:-1])
@@ -138,6 +147,15 @@ class LibraryMirror:
             ]
             members.insert(patch.key or 0, patch.value)
             self._patches.fill(owner, members)
+
+    def _give_own_container(self, owner: Any, name: str) -> None:
+        """A class may copy the registry that it inherits when something is first added to it."""
+        if (
+            isinstance(owner, type)
+            and name not in vars(owner)
+            and hasattr(getattr(owner, name, None), "copy")
+        ):
+            self._patches.put(owner, Kind.CLASS, name, getattr(owner, name).copy())
 
     def reset(self) -> bool:
         """Take back what the job changed. False if something cannot be."""
@@ -174,8 +192,10 @@ def _was_the_jobs(
     if ownership.is_users(now):
         return True
     hidden = "__" if holder.kind is Kind.MODULE else "_"
-    if before is ABSENT or type(key) is not str or key.startswith(hidden):
+    if type(key) is not str or key.startswith(hidden):
         return False
+    if before is ABSENT and (type(now) not in paths.ATOMS or key.startswith("_")):
+        return False  # Lazy modules add their functions and classes as they are asked for.
     description = settings.describe(now)
     return (
         description is not settings.NOT_PLAIN

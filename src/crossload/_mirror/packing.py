@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .._errors import CarryError
+from .._notices import announce
 from .._shipping import callables, instances, loading, origins, parcel, paths, registry, storage
 from .._shipping.origins import Origin
 from .._shipping.parcel import Parcel, ParcelPickler
@@ -24,6 +25,11 @@ from .watch import Ownership
 _LOOKS_UP_GLOBALS = frozenset({"globals", "eval", "exec"})
 _LOOKS_UP_ATTRIBUTES = frozenset({"getattr", "vars", "hasattr"})
 _NOT_THE_SCRIPTS = re.compile(r"__\w+__|_+|_i+|_i?\d+|_[iod]h|In|Out|exit|quit|get_ipython|@.*")
+
+_SAME_DRAWS = (
+    "each pool worker starts from this process's seeded NumPy and torch generators, as on Linux; "
+    "seed them in the task if workers should draw different numbers"
+)
 
 libraries = LibraryState()
 lock = threading.RLock()
@@ -172,7 +178,7 @@ def _own_objects(modules: list[str]) -> Iterable[tuple[int, tuple[str, str]]]:
 
 
 def _own_twin(module: str, name: str, type_name: str) -> Any:
-    found = getattr(callables.import_module(module), name, None)
+    found = getattr(origins.import_module(module), name, None)
     if type(found).__name__ == type_name:
         return found
     if type_name == "object":
@@ -202,7 +208,9 @@ def _pack(modules: Modules, fill: Callable[[MirrorPickler], None]) -> Packed:
     raise parcel.too_deep()
 
 
-def pack(modules: Modules, *contents: Any, all_code: bool = False) -> Packed:
+def pack(
+    modules: Modules, *contents: Any, all_code: bool = False, generators: bool = True
+) -> Packed:
     """A parcel whose first pickles are `contents`, followed by a `State`."""
 
     def fill(pickler: MirrorPickler) -> None:
@@ -210,7 +218,14 @@ def pack(modules: Modules, *contents: Any, all_code: bool = False) -> Packed:
             pickler.add(value)
         patches = [patch for found in libraries.patches.values() for patch in found]
         pickler.met.update(patch.module for patch in patches)
-        pickler.add(State(patches, adapters.read(adapters.carried), logs.read(pickler)))
+        values = adapters.read(adapters.carried)
+        for name, (module, state) in values.items():
+            if name.endswith("generator") and state is not None:
+                if not generators:
+                    values[name] = (module, None)
+                elif all_code:
+                    announce("seeded pool", _SAME_DRAWS)
+        pickler.add(State(patches, values, logs.read(pickler)))
         if all_code:
             pickler.add_all_code()
         pickler.add_reached_attributes()

@@ -22,15 +22,22 @@ ABSENT: Any = object()
 _SETTER = re.compile(r"_*(set|enable|disable|use|configure|register|allow)(_|[A-Z]|$)")
 _BOOKKEEPING = re.compile(r"init|loaded|registered|patched|started|warned|pid|count|addr", re.I)
 _HOLDS_SETTINGS = re.compile(r"conf|setting|option|param|default|flag", re.I)
-_NAMED = (types.FunctionType, types.BuiltinFunctionType)
+_NAMED = frozenset(
+    {
+        "function",
+        "builtin_function_or_method",
+        "cython_function_or_method",
+        "_ArrayFunctionDispatcher",
+    }
+)
 
 
 def describe(value: Any, depth: int = 2) -> Description:
     kind = type(value)
     if kind in paths.ATOMS:
         return NOT_PLAIN if kind in (str, bytes) and len(value) > 2000 else value
-    if kind in _NAMED or issubclass(kind, type):
-        module, name = getattr(value, "__module__", None), value.__qualname__
+    if kind.__name__ in _NAMED or issubclass(kind, type):
+        module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", "<")
         return ("name", module, name) if type(module) is str and "<" not in name else NOT_PLAIN
     if issubclass(kind, pathlib.Path):
         return ("path", str(value))

@@ -23,7 +23,8 @@ _PRIVATE_TO_A_PROCESS = tuple(
     sys importlib _frozen_importlib _frozen_importlib_external site threading multiprocessing
     multiprocess concurrent asyncio signal atexit logging warnings _py_warnings linecache typing
     typing_extensions abc weakref subprocess selectors tempfile re enum uuid crossload cloudpickle
-    dill psutil greenlet IPython ipykernel traitlets jupyter_client zmq tornado debugpy pytest
+    dill unittest psutil
+    greenlet IPython ipykernel traitlets jupyter_client zmq tornado debugpy pytest
     _pytest pluggy hypothesis coverage sympy mpmath networkx torchgen triton torch._dynamo
     torch._inductor torch._functorch torch._export torch._logging torch._ops torch.ops torch.fx
     torch._decomp torch._refs torch._prims torch._library torch._subclasses torch.jit torch.cuda
@@ -167,7 +168,12 @@ class Ownership:
             names = (value.__globals__.get("__name__"), value.__module__)
             return any(type(name) is str and self.is_users_module(name) for name in names)
         module = vars(value).get("__module__") if issubclass(kind, type) else kind.__module__
-        if kind is standins.LeftBehind or (type(module) is str and self.is_users_module(module)):
+        is_mock = module == "unittest.mock" and "_mock_name" in paths.attributes(value)
+        if (
+            is_mock
+            or kind is standins.LeftBehind
+            or (type(module) is str and self.is_users_module(module))
+        ):
             return True
         return depth > 0 and any(self.is_users(part, depth - 1) for part in _parts(value))
 
@@ -186,4 +192,6 @@ def _parts(value: Any) -> Any:
         return (value.__wrapped__,)
     if issubclass(kind, tuple) and tuple.__len__(value) <= 8:
         return tuple.__iter__(value)
+    if hasattr(kind, "__get__") and not issubclass(kind, type):  # Such as a pandas accessor.
+        return list(paths.attributes(value).values())
     return ()

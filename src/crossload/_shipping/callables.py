@@ -7,7 +7,6 @@ functions that had them, so `global` and `nonlocal` mean what they did in the pa
 import builtins
 import functools
 import gc
-import importlib
 import inspect
 import marshal
 import sys
@@ -16,21 +15,13 @@ from collections.abc import Callable
 from typing import Any
 
 from . import origins
-from .origins import Origin
+from .origins import Origin, import_module, look_up
 from .pickler import Pickler
 from .registry import Call, Reduction, Refusal, reduces, with_steps
 
 CachedFunction: Any = type(functools.lru_cache(len))
 _OWN_MODULE = "__crossload_module__"
 _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__")
-
-
-def import_module(name: str) -> Any:
-    return sys.modules.get(name) or importlib.import_module(name)
-
-
-def look_up(module: str, qualname: str) -> Any:
-    return functools.reduce(getattr, qualname.split("."), import_module(module))
 
 
 @reduces(types.ModuleType)
@@ -125,14 +116,12 @@ def reduce_function(pickler: Pickler, function: types.FunctionType) -> Reduction
 def _globals_for(pickler: Pickler, function: types.FunctionType) -> Call:
     namespace = function.__globals__
     reference = namespace_reference(pickler, namespace)
-    if (
-        pickler.is_message
-        and origins.module_with(namespace) is not None
-        and origins.is_users_namespace(namespace)
-    ):
+    if pickler.is_message and namespace is origins.namespace_of(sys.modules.get("__main__")):
         # A lambda handed to a running pool may use small globals that are newer than the pool.
         used = origins.names_in(function.__code__)[0]
-        newer = {n: namespace[n] for n in used if n in namespace and pickler.is_news(namespace[n])}
+        newer = {
+            n: namespace[n] for n in used if n in namespace and pickler.is_news(n, namespace[n])
+        }
         return Call(_overlay, reference, newer) if newer else reference
     return reference
 

@@ -70,11 +70,16 @@ def reduce_class(pickler: Pickler, cls: type) -> Reduction:
             pickler.meet(module)
             return NotImplemented
         if type(cls) is type and cls in _UNNAMED:
-            return callables.look_up, ("types", _UNNAMED[cls])
+            return origins.look_up, ("types", _UNNAMED[cls])
         if origin is Origin.LIBRARY and found is not None and _is_replacement(found, cls):
-            return callables.look_up, (module, qualname)
-    if instances.native_base(cls) is cls:
-        return _reduce_native(cls)
+            return origins.look_up, (module, qualname)
+    # A metaclass written in C keeps state that only running its import again can make.
+    is_native = instances.native_base(cls) is cls
+    if is_native or (instances.native_base(type(cls)) is not type and module != "__main__"):
+        if reduction := _by_any_name(cls):
+            return reduction
+    if is_native:
+        raise Refusal(f"the class {qualname} is written in C, and no module has a name for it")
     own = vars(cls)
     seed = {"__module__": module, "__qualname__": qualname, "__doc__": None}
     if "__slots__" in own:
@@ -85,7 +90,8 @@ def reduce_class(pickler: Pickler, cls: type) -> Reduction:
     address = id(cls) if pickler.is_message else None
     arguments = (_token_of(cls), address, importable, type(cls), cls.__name__, cls.__bases__, seed)
     pickler.kept.append(cls)
-    return with_steps(_find_or_make, arguments, member_steps(pickler, cls))
+    rebuilding = (_find_or_make, arguments, "builtins", f"class {qualname}")
+    return with_steps(standins.rebuild, rebuilding, member_steps(pickler, cls))
 
 
 def _is_replacement(found: Any, cls: type) -> bool:
@@ -95,16 +101,18 @@ def _is_replacement(found: Any, cls: type) -> bool:
     )
 
 
-def _reduce_native(cls: type) -> Reduction:
-    """Under any name that a library has for it, or for one of its instances."""
+def _by_any_name(cls: type) -> Reduction:
+    """Under any name that an importable module has for it, or for one of its instances."""
+    if origins.is_named(cls) and origins.of_module(cls.__module__) is Origin.IMPORTED:
+        return origins.look_up, (cls.__module__, cls.__qualname__)
     for name, module in list(sys.modules.items()):
-        if origins.of_module(name) is Origin.LIBRARY:
+        if origins.of_module(name) is not Origin.BY_VALUE:
             for attribute, value in list(origins.namespace_of(module).items()):
                 if value is cls:
-                    return callables.look_up, (name, attribute)
-                if type(value) is cls and origins.find(name, attribute) is value:
-                    return type, (Call(callables.look_up, name, attribute),)
-    raise Refusal(f"the class {cls.__qualname__} is written in C, and no module has a name for it")
+                    return origins.look_up, (name, attribute)
+                if type(value) is cls and issubclass(cls, type):
+                    return type, (Call(origins.look_up, name, attribute),)
+    return None
 
 
 def _functions_in(member: Any) -> list[Any]:
@@ -194,7 +202,7 @@ def _find_or_make(
                 return sibling
     if importable:
         with contextlib.suppress(ImportError):
-            callables.import_module(seed["__module__"])
+            origins.import_module(seed["__module__"])
         cls = origins.find(seed["__module__"], seed["__qualname__"])
         if not issubclass(type(cls), type) or cls.__bases__ != bases:
             cls = None
@@ -236,8 +244,8 @@ def _make(metaclass: type, name: str, bases: tuple[type, ...], seed: dict[str, A
 
 def _set_members(cls: type, members: dict[str, Any]) -> None:
     is_new = id(cls) in _unfinished
-    if not is_new and not loading.current():
-        return  # In a message: the receiver's own class is the authority.
+    if type(cls) is standins.LeftBehind or not (is_new or loading.current()):
+        return  # In a message, the receiver's own class is the authority.
     for name, member in members.items():
         if is_new:
             loading.bind(cls, name, member)
@@ -257,5 +265,5 @@ def _belongs_to_machinery(cls: type, name: str, member: Any) -> bool:
 
 def _finish(cls: type, registrations: list[tuple[Any, type]]) -> None:
     _unfinished.discard(id(cls))
-    for base, subclass in registrations:
+    for base, subclass in registrations if type(cls) is not standins.LeftBehind else ():
         abc.ABCMeta.register(base, subclass)

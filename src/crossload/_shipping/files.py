@@ -5,11 +5,13 @@ workers follow each other instead of overwriting each other.
 """
 
 import collections
+import contextlib
 import gc
 import io
 import os
 import stat
 import sys
+import weakref
 from typing import Any, NamedTuple
 
 from .. import _os
@@ -93,20 +95,29 @@ def _reduce_raw(pickler: Pickler, file: io.FileIO) -> Reduction:
     if reduction := _special(file):
         return reduction
     mode = os.fstat(file.fileno()).st_mode
-    if not file.readable() or id(file) in pickler.wrappers:
+    if not file.readable():
         pickler.note(file, "shared", detail=f"{file.name}, open for writing")
         return _adopt, (pickler.attach(_os.handle_of(file.fileno())), file.mode, file.name)
     if not stat.S_ISREG(mode) and not (stat.S_ISCHR(mode) and not file.isatty()):
         raise Refusal("it reads from a pipe or a terminal, whose data only one process can have")
     identity = identify(file.fileno(), file.name)
     pickler.note(file, "reopened", identity.size, identity.path)
+    if _is_being_extended(file) and not pickler.is_message:
+        return _adopt, (
+            pickler.attach(_os.handle_of(file.fileno())),
+            file.mode,
+            file.name,
+            identity.path,
+        )
     arguments = (identity, file.mode, file.tell(), file.name)
     return instances.guarded((_reopen, arguments), type(file))
 
 
-def _adopt(handle: int, mode: str, name: Any) -> io.FileIO:
+def _adopt(handle: int, mode: str, name: Any, path: str | None = None) -> io.FileIO:
     file = io.FileIO(_os.descriptor_of(handle), mode.replace("x", "w"))
     file.name = name
+    if path is not None:
+        share_until_seek(file, path)
     return file
 
 
@@ -119,7 +130,7 @@ def open_again(path: str, flags: int) -> int:
         share_everything = 7
         handle = _winapi.CreateFile(path, access, share_everything, 0, _winapi.OPEN_EXISTING, 0, 0)
         return _os.descriptor_of(handle)
-    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC | os.O_EXCL))
+    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC | os.O_EXCL | os.O_NOFOLLOW))
 
 
 def _reopen(identity: FileIdentity, mode: str, position: int, name: Any) -> io.FileIO:
@@ -127,6 +138,12 @@ def _reopen(identity: FileIdentity, mode: str, position: int, name: Any) -> io.F
     file.seek(position)
     file.name = name if not isinstance(name, int) else file.fileno()
     return file
+
+
+def _is_caught_up(buffered: Any) -> bool:
+    """Whether it is at the end of a file being extended, rather than having read ahead to there."""
+    raw = getattr(buffered, "raw", None)
+    return raw is not None and _is_being_extended(raw) and buffered.tell() == raw.tell()
 
 
 @reduces(io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
@@ -137,7 +154,7 @@ def _reduce_buffered(pickler: Pickler, file: Any) -> Reduction:
         raise Refusal("it reads from a socket or a pipe, whose data only one process can have")
     if file.readable() and file.writable():
         file.flush()
-    own_position = file.readable() and id(file.raw) not in pickler.wrappers
+    own_position = file.readable() and not _is_caught_up(file)
     arguments = (type(file), file.raw, file.tell() if own_position else None)
     return instances.guarded((_buffer, arguments, paths.attributes(file) or None), type(file))
 
@@ -194,18 +211,16 @@ def _width(file: io.TextIOWrapper) -> int:
 
 
 @reduces(io.TextIOWrapper)
-def _reduce_text(pickler: Pickler, file: io.TextIOWrapper) -> Reduction:
+def _reduce_text(pickler: Pickler, file: Any) -> Reduction:
     if reduction := _special(file):
         return reduction
     position = None
-    raw = getattr(file.buffer, "raw", None)
-    if file.writable() and file.readable() and type(raw) is io.FileIO and is_log(raw.fileno()):
-        identify(raw.fileno(), raw.name)
-        pickler.once(raw, lambda: None)  # Marks it as shared.
-    elif file.readable():
+    if file.readable():
         if not file.seekable():
             raise Refusal("it reads from a socket or a pipe, whose data only one process can have")
         position = _text_position(file)
+        if _is_caught_up(file.buffer) and position == file.buffer.tell():
+            position = None
     options = (file.encoding, file.errors, _newline(file), file.line_buffering, file.write_through)
     reduction = (_decode, (file.buffer, options, position), paths.attributes(file) or None)
     return instances.guarded(reduction, type(file))
@@ -218,17 +233,42 @@ def _decode(buffer: Any, options: tuple[Any, ...], position: int | None) -> io.T
     return file
 
 
-def is_log(fd: int) -> bool:
-    """Whether a file that is open for reading and writing is having lines added to it."""
-    size = os.fstat(fd).st_size
-    if os.lseek(fd, 0, os.SEEK_CUR) != size:
-        return False
-    if not size:
-        return True
-    if hasattr(os, "pread"):
-        return os.pread(fd, 1, size - 1) == b"\n"
-    os.lseek(fd, -1, os.SEEK_END)
-    return os.read(fd, 1) == b"\n"
+def is_at_end(fd: int) -> bool:
+    return os.lseek(fd, 0, os.SEEK_CUR) == os.fstat(fd).st_size
+
+
+def share_until_seek(raw: io.FileIO, path: str) -> None:
+    """For a file that is open for reading and writing, at its end. It may be a log or a table.
+
+    Appending needs the offset that all processes share, and reading needs one's own. A seek tells
+    which it is.
+    """
+    fd, reference = raw.fileno(), weakref.ref(raw)
+
+    def seek(offset: int, whence: int = os.SEEK_SET) -> int:
+        if (offset or whence == os.SEEK_SET) and (file := reference()):
+            del vars(file)["seek"]
+            own_offset(fd, path, os.O_RDWR, os.lseek(fd, 0, os.SEEK_CUR))
+        return os.lseek(fd, offset, whence)
+
+    vars(raw)["seek"] = seek
+
+
+def own_offset(fd: int, path: str, flags: int, position: int) -> None:
+    """Make `fd` a new opening of its file, if that can still be reached."""
+    through_proc = f"/proc/self/fd/{fd}"  # Reaches a deleted file too.
+    with contextlib.suppress(OSError):
+        own = open_again(through_proc if os.path.exists(through_proc) else path, flags)
+        try:
+            if os.path.sameopenfile(own, fd):
+                os.lseek(own, position, os.SEEK_SET)
+                os.dup2(own, fd, os.get_inheritable(fd))
+        finally:
+            os.close(own)
+
+
+def _is_being_extended(raw: Any) -> bool:
+    return type(raw) is io.FileIO and raw.mode == "rb+" and is_at_end(raw.fileno())
 
 
 @reduces("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.zstd._zstdfile.ZstdFile")

@@ -7,6 +7,7 @@ rebuilt without calling its `__new__`, `__init__`, `__getattr__` or `__setitem__
 import collections
 import copyreg
 import enum
+import sys
 import types
 from typing import Any
 
@@ -88,15 +89,29 @@ def reduce_as_asked(pickler: Any, value: Any) -> Reduction:
 
 
 def _reduce_global(pickler: Any, value: Any, name: str) -> Reduction:
-    module = getattr(value, "__module__", None)
-    if module is None or pickler.can_import(module):
-        if module is None or origins.find(module, name) is value:
-            return name
+    declared = getattr(value, "__module__", None)
+    module = declared if type(declared) is str else _module_holding(value, name)
+    if pickler.can_import(module):
+        if origins.find(module, name) is value:
+            return name if module is declared else (origins.look_up, (module, name))
         if origins.of_module(module) is origins.Origin.LIBRARY and origins.find(module, name):
-            return origins.find, (module, name)  # Patched over here; the worker has the original.
+            return origins.look_up, (
+                module,
+                name,
+            )  # Patched over here; the worker has the original.
     if native_base(type(value)) is object:
         return reduce_bare(pickler, value)
     raise Refusal(f"it is known only by the name {name!r}, which a new process cannot look up")
+
+
+def _module_holding(value: Any, name: str) -> str:
+    modules = list(sys.modules.items())
+    found = (
+        n
+        for n, m in modules
+        if origins.namespace_of(m).get(name) is value and n not in origins.by_value
+    )
+    return "builtins" if value is Ellipsis or value is NotImplemented else next(found, "__main__")
 
 
 def guarded(reduction: Reduction, kind: type) -> Reduction:

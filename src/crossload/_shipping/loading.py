@@ -1,6 +1,9 @@
 """What a parcel's rebuilders may use while it is loaded, and what they leave to clean up."""
 
 import contextlib
+import ctypes
+import gc
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -60,6 +63,13 @@ def bind(holder: Any, name: str, value: Any) -> None:
     """Set a global or a class attribute, without a Python metaclass having a say."""
     if isinstance(holder, dict):
         holder[name] = value
+        return
+    if name in ("__name__", "__class__") or isinstance(
+        inspect.getattr_static(type(holder), name, None), property
+    ):
+        # Meant for instances, but assigning it would reach the metaclass's own descriptor.
+        gc.get_referents(vars(holder))[0][name] = value
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(holder))
         return
     try:
         type.__setattr__(holder, name, value)

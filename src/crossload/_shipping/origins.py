@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import importlib
 import sys
 import types
 from collections.abc import Iterator
@@ -75,6 +76,14 @@ def module_with(namespace: dict[str, Any]) -> types.ModuleType | None:
 def is_users_namespace(namespace: dict[str, Any]) -> bool:
     module = module_with(namespace)
     return module is None or of_module(namespace["__name__"]) is not Origin.LIBRARY
+
+
+def import_module(name: str) -> Any:
+    return sys.modules.get(name) or importlib.import_module(name)
+
+
+def look_up(module: str, qualname: str) -> Any:
+    return functools.reduce(getattr, qualname.split("."), import_module(module))
 
 
 def find(module: Any, qualname: Any) -> Any:

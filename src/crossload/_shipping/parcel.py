@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .. import _os
 from .._errors import CarryError
-from . import instances, loading, maps, origins, paths, processes, sets, standins, storage
+from . import instances, loading, maps, origins, paths, processes, script, sets, standins, storage
 from .pickler import Pickler
 from .registry import Call, Reduction
 
@@ -115,7 +115,8 @@ class ParcelPickler(Pickler):
         if self.is_local:
             return self.as_itself(value)
         self.left_behind += 1
-        return super().leave_behind(value, reason)
+        function, (absence,) = super().leave_behind(value, reason)
+        return function, (absence._replace(recipe=script.recipe_for(value)),)
 
     def as_itself(self, value: Any) -> Reduction:
         self.objects.append(value)

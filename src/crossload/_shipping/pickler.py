@@ -121,7 +121,7 @@ class Pickler(cloudpickle.Pickler):
         """Whether `value` would arrive whole. For extras that are better dropped than broken."""
         return False
 
-    def is_news(self, value: Any) -> bool:
+    def is_news(self, name: str, value: Any) -> bool:
         """Whether a global should go along with a function that is sent to a running peer."""
         return False
 

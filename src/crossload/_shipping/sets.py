@@ -7,6 +7,8 @@ Where a rebuilt set would differ, a subclass that remembers the order takes its 
 from collections.abc import Iterator
 from typing import Any
 
+_FEW = 32
+
 
 class _InOrder:
     _order: dict[Any, None]
@@ -43,9 +45,12 @@ class FrozenSetInOrder(_InOrder, frozenset[Any]):
 
 
 def has_meaningful_order(members: Any) -> bool:
-    """Objects that hash by address may lead back to the set, and have no order to reproduce."""
+    """Objects that hash by address often lead back to the set, each one level deeper."""
     by_address: Any = object.__hash__
-    return len(members) > 1 and all(k.__hash__ is not by_address for k in set(map(type, members)))
+    is_shallow = len(members) <= _FEW or all(
+        k.__hash__ is not by_address for k in set(map(type, members))
+    )
+    return len(members) > 1 and is_shallow
 
 
 def rebuild(members: list[Any], frozen: bool) -> Any:

@@ -7,10 +7,11 @@ and is also reported to `on_use`, since the user's code may swallow the exceptio
 import sys
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 from .._errors import CarryError
-from . import origins, paths
+from .._notices import announce
+from . import origins, paths, script
 
 roots: Mapping[str, Any] = {}  # Where the search for a used stand-in's path begins.
 on_use: Callable[[CarryError], None] | None = None
@@ -24,6 +25,7 @@ class Absence(NamedTuple):
     attributes: frozenset[str] | None = None  # None: any attribute might exist.
     is_always_true: bool = False
     path: str | None = None
+    recipe: bytes | None = None
 
     @property
     def type_name(self) -> str:
@@ -60,15 +62,29 @@ class UseOfStandIn(CarryError):
     """Only seen while loading, where the holder of a stand-in becomes one itself."""
 
 
-def _fail(self: "LeftBehind", *_: Any, **__: Any) -> NoReturn:
-    absence = absence_of(self)
+def _real(self: "LeftBehind") -> Any:
+    """Raises, unless the object can be made again."""
+    absence, own = absence_of(self), paths.attributes(self)
     if on_use is None and absence.path is None:
         raise UseOfStandIn(absence.reason)
+    if absence.recipe is not None:
+        if "_remade" not in own:
+            announce(
+                f"remade {absence.type_name}",
+                f"a {absence.type_name} cannot be carried, so workers repeat the top-level call "
+                "that made it, as stock spawn would",
+            )
+            own["_remade"] = script.follow_recipe(absence.recipe)
+        return own["_remade"]
     path = absence.path or paths.find(roots, lambda value: value is self)
     error = CarryError(explanation(path, absence))
     if on_use is not None:
         on_use(error)
     raise error
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    return lambda self, /, *args, **kwargs: getattr(_real(self), name)(*args, **kwargs)
 
 
 class LeftBehind:
@@ -81,7 +97,7 @@ class LeftBehind:
         known = absence_of(self).attributes
         if name not in known if known is not None else name.startswith("__"):
             raise AttributeError(f"{absence_of(self).qualname!r} object has no attribute {name!r}")
-        _fail(self)
+        return getattr(_real(self), name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -97,7 +113,7 @@ class LeftBehind:
         return cast(type, found) if issubclass(type(found), type) else LeftBehind
 
     def __bool__(self) -> bool:
-        return absence_of(self).is_always_true or _fail(self)
+        return absence_of(self).is_always_true or bool(_real(self))
 
     def __repr__(self) -> str:
         return f"<{absence_of(self).type_name} left behind by crossload>"
@@ -112,7 +128,7 @@ _USES = (
     "await aiter anext aenter aexit lt le gt ge neg abs int float index bytes fspath array"
 )
 for _name in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
-    setattr(LeftBehind, f"__{_name}__", _fail)
+    setattr(LeftBehind, f"__{_name}__", _forward(f"__{_name}__"))
 
 
 def rebuild(

@@ -151,6 +151,9 @@ class _Results(_Part):
     def put(self, result: Any) -> None:
         self._crew.inject(result)
 
+    def qsize(self) -> int:
+        return self._crew.count_ready()
+
     def get(self, timeout: float | None = None) -> Any:
         try:
             return self._crew.receive(timeout)
@@ -188,6 +191,10 @@ class _Process(_Part):
     @property
     def pid(self) -> int:
         return _Pid(self._crew.pid_of(self._index))
+
+    @property
+    def name(self) -> str:
+        return f"DataLoaderWorker-{self._index}"
 
     @property
     def exitcode(self) -> int | None:

@@ -13,7 +13,7 @@ from .._shipping import origins
 
 _BACKEND_MODULE = re.compile(r"torch(?:\._|_)([a-z]+)(?:\.\w+)?")
 _OWN_THREADS = torch.get_num_threads()  # In a worker, what its share of the budget allows.
-_LARGEST_CHOSEN_SEED = 1 << 32  # An unseeded generator draws 64 bits.
+_LARGEST_CHOSEN_SEED = 1 << 48  # An unseeded generator draws 64 bits.
 
 
 def _works(device_type: str) -> bool:
@@ -78,6 +78,21 @@ def _carry_if_different(topic: str, get: Any, set_value: Any) -> None:
     carry("torch", topic, lambda _: get(), lambda _, value: get() == value or set_value(value))
 
 
+def _get_autocast() -> tuple[bool, Any]:
+    return torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+
+
+def _set_autocast(setting: tuple[bool, Any]) -> None:
+    torch.set_autocast_enabled("cpu", setting[0])
+    torch.set_autocast_dtype("cpu", setting[1])
+
+
+def _get_safe_globals(serialization: Any) -> list[Any]:
+    """torch's own come with the modules that they are from."""
+    everything = serialization.get_safe_globals()
+    return [item for item in everything if not getattr(item, "__module__", "").startswith("torch.")]
+
+
 def _get_precision() -> str:
     try:
         return torch.get_float32_matmul_precision()
@@ -102,7 +117,15 @@ carry(
 _carry_if_different(
     "threads", torch.get_num_threads, lambda n: torch.set_num_threads(min(n, _OWN_THREADS))
 )
+_carry_if_different("autocast", _get_autocast, _set_autocast)
+carry(
+    "torch.serialization",
+    "safe globals",
+    _get_safe_globals,
+    lambda m, items: m.add_safe_globals(items),
+)
 _carry_if_different("precision", _get_precision, torch.set_float32_matmul_precision)
+_carry_if_different("cudnn", torch._C._get_cudnn_benchmark, torch._C._set_cudnn_benchmark)
 _carry_if_different("mkldnn", torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled)
 carry(
     "torch._tensor_str",

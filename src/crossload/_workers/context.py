@@ -17,7 +17,7 @@ class Process(BaseProcess):
     @staticmethod
     def _Popen(process: Any) -> Any:
         method = process._method or methods.default_method()
-        roots = None if method == "spawn" else methods.all_user_code
+        roots = None if method == "spawn" else methods.possible_tasks
         return popen.start(None, process, methods.choose(method, roots))
 
 

@@ -122,6 +122,10 @@ class Crew:
         self._results.append(result)
         self._waiter.wake()
 
+    def count_ready(self) -> int:
+        self._pump(0)
+        return len(self._results)
+
     def receive(self, timeout: float | None = None) -> Any:
         """Starting a process takes no time under fork, so it does not count towards `timeout`."""
         patience = float("inf") if timeout is None else timeout
@@ -285,7 +289,8 @@ class Crew:
         else:
             announce(
                 f"replaced {worker.child.pid}",
-                f"{who} {_os.describe_exit(code)} while {doing}; a new one repeats its share",
+                f"{who} {_os.describe_exit(code)} while {doing}; "
+                "a new one repeats its share, side effects included",
             )
             self._replace(worker, indices)
             return

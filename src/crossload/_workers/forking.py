@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+import gc
+import io
 import os
 import stat
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from .. import _os, _sources
-from .._host import pools
+from .._host import cgroups, pools
 from .._notices import announce
 from .._shipping import files, runtime
 
 _OPENMP_SOFT_PAUSE = 1
+_NOT_DATA = ("/memfd:", "/dev/shm/torch_", "/dev/shm/pym-", "/proc/", "/sys/")
 
 
 def _descriptors() -> list[int]:
@@ -22,31 +26,30 @@ def _descriptors() -> list[int]:
     return list(range(3, 1024))
 
 
-def _files_being_read() -> dict[int, tuple[str, int, int]]:
-    """Path, flags and position of each. Files being written must go on sharing their offset."""
+class _OpenFile(NamedTuple):
+    path: str
+    flags: int
+    position: int
+    is_being_extended: bool
+
+
+def _files_being_read() -> dict[int, _OpenFile]:
+    """Files that are only written must go on sharing their offset, and locked ones their lock."""
     import fcntl
 
-    found = {}
+    found, outputs = {}, _standard_streams()
     for fd in _descriptors():
         with contextlib.suppress(OSError):
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode) or not status.st_size:
                 continue
             flags, path = fcntl.fcntl(fd, fcntl.F_GETFL), _os.path_of(fd)
-            if path is None or path.startswith(
-                ("/memfd:", "/dev/shm/torch_", "/dev/shm/pym-", "/proc/", "/sys/")
-            ):
+            if path is None or path.startswith(_NOT_DATA) or flags & (os.O_WRONLY | os.O_APPEND):
                 continue
-            access = flags & os.O_ACCMODE
-            if (
-                access == os.O_WRONLY
-                or flags & os.O_APPEND
-                or (access == os.O_RDWR and files.is_log(fd))
-            ):
-                continue
-            if any(os.path.samestat(status, own) for own in _standard_streams()):
-                continue
-            found[fd] = (path, flags, os.lseek(fd, 0, os.SEEK_CUR))
+            is_locked = "FLOCK" in cgroups.read_text(f"/proc/self/fdinfo/{fd}")
+            if not is_locked and not any(os.path.samestat(status, own) for own in outputs):
+                is_being_extended = bool(flags & os.O_RDWR) and files.is_at_end(fd)
+                found[fd] = _OpenFile(path, flags, os.lseek(fd, 0, os.SEEK_CUR), is_being_extended)
     return found
 
 
@@ -58,18 +61,11 @@ def _standard_streams() -> list[os.stat_result]:
     return found
 
 
-def _own_offset(fd: int, path: str, flags: int, position: int) -> None:
-    through_proc = f"/proc/self/fd/{fd}"  # Reaches a deleted file too.
-    with contextlib.suppress(OSError):
-        own = files.open_again(
-            through_proc if os.path.exists(through_proc) else path, flags & ~os.O_NOFOLLOW
-        )
-        try:
-            if os.path.sameopenfile(own, fd):
-                os.lseek(own, position, os.SEEK_SET)
-                os.dup2(own, fd, os.get_inheritable(fd))
-        finally:
-            os.close(own)
+def _file_objects(descriptors: set[int]) -> list[io.FileIO]:
+    everything = gc.get_objects() if descriptors else ()
+    return [
+        f for f in everything if type(f) is io.FileIO and not f.closed and f.fileno() in descriptors
+    ]
 
 
 @functools.lru_cache(maxsize=1)
@@ -102,8 +98,10 @@ def _thread_pool_executors() -> list[Any]:
 class Repairs:
     """Made in the parent just before forking, and applied in each child."""
 
-    def __init__(self, threads: int | None) -> None:
+    def __init__(self, threads: int | None, rewind: Callable[[], None] | None = None) -> None:
+        self._rewind = rewind
         self._files = _files_being_read()
+        self._extended = _file_objects({fd for fd, f in self._files.items() if f.is_being_extended})
         self._executors = _thread_pool_executors()
         self._threads = threads if _stop_openmp_threads() else 1
         self._tokenizers_would_hang = "tokenizers" in sys.modules and os.environ.get(
@@ -123,8 +121,13 @@ class Repairs:
             )
 
     def apply(self) -> None:
-        for fd, (path, flags, position) in self._files.items():
-            _own_offset(fd, path, flags, position)
+        if self._rewind:
+            self._rewind()
+        for fd, file in self._files.items():
+            if not file.is_being_extended:
+                files.own_offset(fd, file.path, file.flags, file.position)
+        for raw in self._extended:
+            files.share_until_seek(raw, self._files[raw.fileno()].path)
         for executor in self._executors:
             vars(executor).update(runtime.idle_executor_state())
         if self._executors:

@@ -5,11 +5,15 @@ asked for spawn or forkserver, and where a library is known not to survive a for
 """
 
 import os
+import re
 import sys
+import traceback
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._host import cgroups
+from .._mirror import interpreter
 from .._notices import announce
 from .._shipping import origins, paths
 from . import requests
@@ -22,6 +26,22 @@ def default_method(package: str = "multiprocessing") -> str:
     """Without fixing the default, which would make a later `set_start_method` fail."""
     default = __import__(f"{package}.context").context._default_context
     return default.get_start_method(allow_none=True) or default._default_context._name
+
+
+def platform_default() -> str:
+    return __import__("multiprocessing.context").context._default_context._default_context._name
+
+
+def possible_tasks() -> dict[str, Any]:
+    """The user's functions and classes, but for those that are making the pool."""
+    running = {frame.f_code for frame, _ in traceback.walk_stack(None)}
+    return {
+        f"{module}.{name}": value
+        for module in interpreter.survey().users
+        for name, value in list(origins.namespace_of(sys.modules.get(module)).items())
+        if issubclass(type(value), type | types.FunctionType)
+        and getattr(value, "__code__", None) not in running
+    }
 
 
 def all_user_code() -> dict[str, Any]:
@@ -57,10 +77,8 @@ def _polars_is_running() -> bool:
         tasks = os.listdir("/proc/self/task")
     except OSError:
         return True
-    return any(
-        cgroups.read_text(f"/proc/self/task/{task}/comm").startswith(("polars", "async-exec"))
-        for task in tasks
-    )
+    names = (cgroups.read_text(f"/proc/self/task/{task}/comm") for task in tasks)
+    return any(re.match(r"polars-\d|async-exec", name) for name in names)  # Others start at import.
 
 
 def _numba_is_running() -> bool:
@@ -75,7 +93,7 @@ def _hazard(roots: Roots) -> str | None:
         if origins.is_module(value):
             module = origins.namespace_of(value).get("__name__")
         else:
-            module = value.__module__ if type(value) in (type, type(choose)) else None
+            module = value.__module__ if type(value) in (type, types.FunctionType) else None
         if (package := str(module).partition(".")[0]) in live:
             return package
     return None

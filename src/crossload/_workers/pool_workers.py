@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import sys
 import traceback
@@ -11,7 +12,7 @@ from .. import _extensions
 from .._errors import CarryError
 from .._shipping import standins
 from .._shipping.pickler import MessagePickler
-from . import blackbox, methods
+from . import blackbox, methods, output
 
 POOL, EXECUTOR, MANAGER = "pool", "executor", "manager"
 _ROLES = {
@@ -68,6 +69,28 @@ class _Tasks(_Wrapper):
         return task
 
 
+class _Interruptible(_Wrapper):
+    """Ctrl-C unwinds the running task, as in stock. Then the worker leaves without a word."""
+
+    _is_waiting = _was_interrupted = False
+
+    def interrupt(self, *_: Any) -> None:
+        if self._is_waiting:
+            os._exit(1)
+        self._was_interrupted = True
+        raise KeyboardInterrupt
+
+    def get(self, block: bool = True) -> Any:
+        if self._was_interrupted:
+            output.flush()
+            os._exit(1)
+        self._is_waiting = True
+        try:
+            return self._queue.get(block)
+        finally:
+            self._is_waiting = False
+
+
 class _Results(_Wrapper):
     """Sends tensors by value, since each shared one would cost the parent a descriptor."""
 
@@ -101,9 +124,10 @@ def equip(process: Any, notes: memoryview) -> None:
     role = role_of(process)
     if role is None:
         return
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        # One traceback is enough. A pool ends its workers on the way out; an executor only waits.
-        signal.signal(signal.SIGINT, signal.SIG_DFL if role == EXECUTOR else lambda *_: None)
+    # One traceback is enough. A pool ends its workers on the way out; an executor waits for them.
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_default and role != EXECUTOR:
+        signal.signal(signal.SIGINT, lambda *_: None)
     if role != MANAGER:
         _extensions.load()
         tasks, results, *rest = process._args
@@ -113,6 +137,9 @@ def equip(process: Any, notes: memoryview) -> None:
             tasks = _Tasks(tasks, notes)
             if rest[0] is not None:
                 rest[0] = functools.partial(_initialize, rest[0], tasks, results)
+        elif is_default:
+            tasks = _Interruptible(tasks, notes)
+            signal.signal(signal.SIGINT, tasks.interrupt)
         process._args = (tasks, results, *rest)
 
 

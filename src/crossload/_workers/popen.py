@@ -1,9 +1,7 @@
 """Start any `multiprocessing.Process`, and so any pool, executor or manager, crossload's way."""
 
-import ast
 import atexit
 import contextlib
-import linecache
 import os
 import pickle
 import sys
@@ -16,6 +14,7 @@ from .._errors import WorkerDiedError
 from .._host import budget
 from .._mirror import interpreter, packing
 from .._notices import announce
+from .._shipping import script, tasks
 from . import blackbox, diagnosis, methods, output, pool, pool_workers, requests
 from .worker import Worker
 
@@ -29,34 +28,19 @@ def start(stock: Any, process: Any, method: str) -> Any:
     # Stock lets an ordinary process outlive its parent, and scripts rely on that.
     is_bound = role is not None or process.daemon
     threads = budget.current().threads_in_each(getattr(pool_size, "value", 1)) if role else None
+    if role is not None:
+        tasks.note_globals()
     if methods.choose(method) == methods.FORK:
         return _fork(process, is_bound, threads)
-    if stock and role is None and method in requests.asked and _main_is_guarded():
+    if stock and role is None and method in requests.asked and script.is_inside_guard():
         # On Linux too, this script gets a child that imports it again. That is its reference.
         with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError, RuntimeError):
             if sys.platform != "win32":  # There, the child is started before pickling fails.
                 return stock(process)
-    return _FreshPopen(process, role, is_bound, threads)
-
-
-def _main_is_guarded() -> bool:
-    """Whether the script is now inside its `if __name__ == "__main__":`."""
-    main = vars(sys.modules["__main__"])
-    frame: Any = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame and not (frame.f_globals is main and frame.f_code.co_name == "<module>"):
-        frame = frame.f_back
-    if frame is None or "__file__" not in main:
-        return False
-    try:
-        statements = ast.parse("".join(linecache.getlines(main["__file__"]))).body
-    except SyntaxError:
-        return False
-    return any(
-        isinstance(statement, ast.If)
-        and "'__main__'" in ast.unparse(statement.test)
-        and statement.lineno <= frame.f_lineno <= (statement.end_lineno or 0)
-        for statement in statements
-    )
+    # Where a script asks for spawn on Linux, its processes draw their own random numbers today.
+    is_request = method in requests.asked and methods.platform_default() != "spawn"
+    same_draws = not is_request or script.seeds_outside_guard()
+    return _FreshPopen(process, role, is_bound, threads, same_draws)
 
 
 class _Casualty:
@@ -68,9 +52,9 @@ class _Casualty:
 
     def report(self, pid: int, code: int) -> None:
         job, part, _, activity = self._box.progress()
-        tasks, results = self._tasks(), self._results()
-        if tasks and activity == blackbox.READING:
-            tasks._rlock.release()
+        inbox, results = self._tasks(), self._results()
+        if inbox and activity == blackbox.READING:
+            inbox._rlock.release()
         if not results or activity != blackbox.WORKING:
             return
         error: WorkerDiedError = diagnosis.death(
@@ -134,9 +118,12 @@ def _fork(process: Any, is_bound: bool, threads: int | None) -> _Popen:
     output.flush()
     try:
         pid = os.fork()
-    except OSError:
+    except OSError as error:
         for fd in (sentinel, held_open, lifeline.child_end):
             os.close(fd)
+        if limit := budget.current().tasks:
+            advice = "start fewer at once, or use a Pool"
+            error.strerror = f"{process.name} does not fit {limit.source}; {advice}"
         raise
     if pid:
         os.close(held_open)
@@ -168,7 +155,9 @@ def _base_of(process: Any) -> Any:
 
 
 class _FreshPopen(_Popen):
-    def __init__(self, process: Any, role: str | None, is_bound: bool, threads: int | None) -> None:
+    def __init__(
+        self, process: Any, role: str | None, is_bound: bool, threads: int | None, same_draws: bool
+    ) -> None:
         environment, modules = pool.environment_for(threads), interpreter.survey()
         announce(
             "fresh processes",
@@ -181,7 +170,9 @@ class _FreshPopen(_Popen):
             )
             queues = process._args[:2] if role == pool_workers.POOL else None
             has_tasks = role in (pool_workers.POOL, pool_workers.EXECUTOR)
-            packed = packing.pack(modules, queues, process, all_code=has_tasks)
+            packed = packing.pack(
+                modules, queues, process, all_code=has_tasks, generators=same_draws
+            )
             worker.assign(packed, {})
         except BaseException:
             worker.end()

@@ -117,6 +117,7 @@ class _Server:
                 venue.fail(error)
             else:
                 venue.run(jobs, order.seats)
+                _await_threads()
 
     @contextlib.contextmanager
     def _as_daemon(self, name: str) -> Iterator[None]:
@@ -175,6 +176,14 @@ class _Server:
         self._reflection.release()
         gc.collect()  # Flushes the files that the process left open.
         os._exit(code)
+
+
+def _await_threads() -> None:
+    """As a process would before it exits. An executor's idle threads end with the executor."""
+    pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.main_thread() and thread not in pooled:
+            thread.join()
 
 
 def _is_harmless(thread: threading.Thread) -> bool:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,11 @@ def fit(kind: str, wanted: int | None) -> int | None:
     size = (os.cpu_count() or 1) if wanted is None else wanted
     if not isinstance(size, int) or size < 1:
         return wanted  # Stock has the error message for that.
+    tasks_each = 1 + (
+        "multiprocessing.managers" in sys.modules
+    )  # A thread for each of its clients.
     room = min(
-        budget.current().processes(size, overhead=_OWN_THREADS),
+        budget.current().processes(size, tasks_each=tasks_each, overhead=_OWN_THREADS),
         budget.spare_descriptors(size, each=5),
     )
     popen.pool_size.value = room.amount
@@ -35,7 +39,7 @@ def context_for(context: Any, package: str) -> Any:
     """Decided before the pool makes its locks: those made for a fork cannot go anywhere else."""
     method = context.get_start_method() if context else methods.default_method(package)
     if method in ("fork", "forkserver") and methods.choose(method) == methods.FORK:
-        if methods.choose(method, methods.all_user_code) == methods.FRESH:
+        if methods.choose(method, methods.possible_tasks) == methods.FRESH:
             return __import__(f"{package}.context").context._concrete_contexts["spawn"]
     return context
 

@@ -10,6 +10,7 @@ from .._mirror import interpreter, packing
 from .._notices import announce
 from .._transport import protocol
 from . import methods, pool
+from .rewind import PlainValues
 from .seats import Job
 from .worker import Order, Worker
 
@@ -22,6 +23,7 @@ class Staffing:
         self._jobs, self.method = jobs, method
         self._packed: packing.Packed | None = None
         self._threads: int | None = None
+        self._at_first_fork: PlainValues | None = None
 
     def hire(self, noun: str) -> list[Worker]:
         """Processes, not yet assigned any seats. There may be none at all."""
@@ -71,7 +73,12 @@ class Staffing:
         if self.method == methods.FORK:
             from . import forked, forking
 
-            repairs = forking.Repairs(self._threads)
+            rewind = self._at_first_fork.restore if self._at_first_fork else None
+            self._at_first_fork = self._at_first_fork or PlainValues(self._jobs[0].roots)
+            if count < len(self._jobs) and not rewind:
+                with packing.lock:
+                    packing.libraries.refresh()  # Once here, rather than in each that shares.
+            repairs = forking.Repairs(self._threads, rewind)
             for _ in range(count):
                 hired.append(forked.fork(self._jobs, repairs))
             return
