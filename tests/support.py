@@ -92,7 +92,8 @@ class Run:
             assert self.survivors() == []
         finally:
             for process in self.survivors():
-                process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
         self.code = self.process.returncode
         return self
 

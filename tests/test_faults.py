@@ -4,6 +4,7 @@ import logging
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 
@@ -205,13 +206,23 @@ BLOCKED = """
         from torch.utils.data import DataLoader
         list(DataLoader(range(9), num_workers=2, collate_fn=block))
     else:
-        with (multiprocessing.Pool if sys.argv[1] == "pool" else ProcessPoolExecutor)(2) as pool:
-            list(pool.map(block, range(9)))
+        with (ProcessPoolExecutor if sys.argv[1] == "executor" else multiprocessing.Pool)(2) as pool:
+            list((pool.imap if sys.argv[1] == "imap" else pool.map)(block, range(9)))
+"""
+CREATE_NO_WINDOW = 0x08000000  # A console of its own, so that Ctrl-C does not reach pytest.
+CTRL_C_IN_CONSOLE = """
+import ctypes, sys
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1]))
+assert kernel.SetConsoleCtrlHandler(None, True)
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
 """
 
 
 def start_blocked(script, place, kind):
-    run = script.write(BLOCKED).start(place, args=[kind], start_new_session=HAS_FORK)
+    apart = {"start_new_session": True} if HAS_FORK else {"creationflags": CREATE_NO_WINDOW}
+    run = script.write(BLOCKED).start(place, args=[kind], **apart)
     while len(list(script.folder.glob("blocked *"))) < 2:
         assert run.process.poll() is None, run.finish().stderr
         time.sleep(0.05)
@@ -226,13 +237,21 @@ def test_nothing_outlives_a_killed_parent(script, place, kind):
     assert run.finish(30).code != 0  # `finish` asserts that there are no survivors.
 
 
-@needs_fork
-@pytest.mark.parametrize("kind", ["loader", "pool", "executor"])
+def press_ctrl_c(pid):
+    """Returns the exit code that Python has after an uncaught KeyboardInterrupt."""
+    if HAS_FORK:
+        os.killpg(pid, signal.SIGINT)
+        return -signal.SIGINT
+    subprocess.run([sys.executable, "-c", CTRL_C_IN_CONSOLE, str(pid)], check=True)
+    return 0xC000013A
+
+
+@pytest.mark.parametrize("kind", ["loader", "pool", "imap", "executor"])
 @pytest.mark.parametrize("place", METHODS)
 def test_ctrl_c_stops_everything_with_one_traceback(script, place, kind):
     run = start_blocked(script, place, kind)
-    os.killpg(run.process.pid, signal.SIGINT)
-    assert run.finish(30).code == -signal.SIGINT
+    expected = press_ctrl_c(run.process.pid)
+    assert run.finish(30).code == expected
     assert run.stderr.count("Traceback") == 1, run.stderr
 
 

@@ -256,3 +256,25 @@ def test_a_seeded_generator_is_inherited_unless_linux_would_not(script, place, a
         """
     )
     assert script.run(place).results == [is_inherited]
+
+
+def test_more_processes_than_windows_can_wait_for(script):
+    script.write(
+        """
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        from crossload._workers.crew import Crew, Policy
+        from crossload._workers.seats import Endpoint, Job
+        with multiprocessing.Pool(66) as pool:
+            report(sum(pool.map(abs, range(200))))
+        with ProcessPoolExecutor(66) as executor:
+            report(sum(executor.map(abs, range(200))))
+        # A loader's crew, without 66 copies of torch.
+        job = Job(lambda results: results.put(os.getpid()), (Endpoint.OUTBOX,), {})
+        crew = Crew([job] * 66, "spawn", Policy("worker", str))
+        crew.start()
+        report(len({crew.receive() for _ in range(66)}))
+        crew.kill()
+        """
+    )
+    assert script.run().results == [19900, 19900, 66]

@@ -242,9 +242,13 @@ def _make(metaclass: type, name: str, bases: tuple[type, ...], seed: dict[str, A
     return cls
 
 
+def _is_left_behind(value: object) -> bool:
+    return type(value) is standins.LeftBehind
+
+
 def _set_members(cls: type, members: dict[str, Any]) -> None:
     is_new = id(cls) in _unfinished
-    if type(cls) is standins.LeftBehind or not (is_new or loading.current()):
+    if _is_left_behind(cls) or not (is_new or loading.current()):
         return  # In a message, the receiver's own class is the authority.
     for name, member in members.items():
         if is_new:
@@ -256,7 +260,7 @@ def _set_members(cls: type, members: dict[str, Any]) -> None:
 def _belongs_to_machinery(cls: type, name: str, member: Any) -> bool:
     """What a metaclass or decorator made when the worker imported the class is best left as is."""
     is_descriptor = hasattr(type(member), "__get__") and not callable(member)
-    if type(member) is standins.LeftBehind:
+    if _is_left_behind(member):
         return name.startswith("__")
     return (
         name.startswith("__") or name == "_fields_" or is_descriptor or issubclass(cls, enum.Enum)
@@ -265,5 +269,5 @@ def _belongs_to_machinery(cls: type, name: str, member: Any) -> bool:
 
 def _finish(cls: type, registrations: list[tuple[Any, type]]) -> None:
     _unfinished.discard(id(cls))
-    for base, subclass in registrations if type(cls) is not standins.LeftBehind else ():
+    for base, subclass in () if _is_left_behind(cls) else registrations:
         abc.ABCMeta.register(base, subclass)

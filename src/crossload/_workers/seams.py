@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _patches
 from .._hooks import ImportHooks
-from . import requests
+from . import interrupts, requests
 
 _PROCESS_CLASSES = {
     "ForkProcess": "fork",
@@ -71,7 +71,7 @@ def _init_pool(
     if not isinstance(pool, sys.modules[f"{package}.pool"].ThreadPool):
         from . import sizing
 
-        wanted, processes = processes, sizing.fit("pool", processes)
+        wanted, processes = processes, sizing.fit(sizing.POOL, processes)
         if processes == 0 != wanted:
             return sizing.become_inline_pool(pool, initializer, initargs)
         context = sizing.context_for(context, package)
@@ -89,7 +89,7 @@ def _init_executor(
 ) -> None:
     from . import sizing
 
-    size = sizing.fit("process pool executor", max_workers)
+    size = sizing.fit(sizing.EXECUTOR, max_workers)
     if size == 0 != max_workers:
         return sizing.become_inline_executor(executor, initializer, initargs)
     if options.get("max_tasks_per_child") is None:
@@ -101,11 +101,13 @@ def _join_pool(module: ModuleType) -> None:
     wrapper = functools.partial(_init_pool, module.__name__.partition(".")[0])
     parameters = ["processes", "initializer", "initargs", "maxtasksperchild", "context"]
     _patches.wrap(module.Pool, "__init__", wrapper, parameters=parameters)
+    interrupts.join_pool(module)
 
 
 def _join_executor(module: ModuleType) -> None:
     parameters = ["max_workers", "mp_context", "initializer", "initargs"]
     _patches.wrap(module.ProcessPoolExecutor, "__init__", _init_executor, parameters=parameters)
+    interrupts.join_executor(module)
 
 
 def join(hooks: ImportHooks) -> None:

@@ -7,10 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 from .._host import budget
+from .._host.limits import Limit
 from .._notices import announce
 from . import methods, popen
 
+POOL, EXECUTOR = "pool", "process pool executor"
 _OWN_THREADS = 4  # A pool's three handlers, and the resource tracker.
+# Both wait for all their processes in one call, and for two or three handles of their own.
+_ON_WINDOWS = {POOL: 60 if sys.version_info < (3, 13) else None, EXECUTOR: 61}
+
+
+def _waitable(kind: str, size: int) -> Limit:
+    most = _ON_WINDOWS[kind] if sys.platform == "win32" else None
+    return Limit(min(size, most or size), "the 63 handles that Windows can wait for")
 
 
 def fit(kind: str, wanted: int | None) -> int | None:
@@ -24,6 +33,7 @@ def fit(kind: str, wanted: int | None) -> int | None:
     room = min(
         budget.current().processes(size, tasks_each=tasks_each, overhead=_OWN_THREADS),
         budget.spare_descriptors(size, each=5),
+        _waitable(kind, size),
     )
     popen.pool_size.value = room.amount
     if room.amount == size:
