@@ -43,5 +43,6 @@ def _nothing_left_behind():
     crossload.uninstall()
     helpers = ("resource_tracker", "torch_shm_manager", "forkserver")  # Python's and torch's own.
     children = [c for c in psutil.Process().children() if c.is_running() and c.status() != "zombie"]
-    assert [c for c in children if not any(h in " ".join(c.cmdline()) for h in helpers)] == []
+    commands = [" ".join(child.cmdline()) for child in children]
+    assert [line for line in commands if not any(helper in line for helper in helpers)] == []
     assert named_memory() <= before

@@ -197,8 +197,9 @@ def test_error_1455_is_explained_with_the_numbers():
 
 
 BLOCKED = """
-    import multiprocessing, time
+    import multiprocessing, signal, time
     from concurrent.futures import ProcessPoolExecutor
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     def block(_):
         open(f"blocked {os.getpid()}", "w").close()
         time.sleep(600)

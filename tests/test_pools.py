@@ -278,3 +278,18 @@ def test_more_processes_than_windows_can_wait_for(script):
         """
     )
     assert script.run().results == [19900, 19900, 66]
+
+
+@needs_fork
+@everywhere
+def test_a_process_ignores_ctrl_c_if_its_parent_does(script, place):
+    script.write(
+        """
+        import signal
+        from concurrent.futures import ProcessPoolExecutor
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        with ProcessPoolExecutor(1) as executor:
+            report(executor.submit(lambda: signal.raise_signal(signal.SIGINT) or "done").result())
+        """
+    )
+    assert script.run(place).results == ["done"]

@@ -203,4 +203,4 @@ def test_a_native_object_from_the_top_of_a_guarded_script_is_made_again(script):
     )
     remade, refusal, _ = script.run().results
     assert remade == [6]
-    assert refusal.startswith("double (numpy.ufunc)")
+    assert refusal.startswith("__main__.double (numpy.ufunc)")

@@ -68,6 +68,7 @@ def reducer_for(kind: type) -> Reducer:
         base is object
         and not hasattr(kind, "__slots__")
         and not any(_python_method(kind, n) for n in hooks)
+        and not any("__class__" in vars(ancestor) for ancestor in kind.__mro__[:-1])
     ):
         return _leave_to_pickle
     return reduce_bare

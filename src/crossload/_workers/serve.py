@@ -33,6 +33,7 @@ _SPARE_HANDLES = 8  # Libraries keep a few for good; more means that the job lea
 
 class _Server:
     def __init__(self) -> None:
+        self._inherited_ctrl_c = signal.getsignal(signal.SIGINT)  # The parent may be ignoring it.
         link, self._parent_sentinel = _os.connect(sys.argv[1:])
         self._reflection = Reflection()
         self._channel = Channel(
@@ -164,7 +165,7 @@ class _Server:
             except CarryError as error:
                 pool_workers.fail_to_start(queues, error)
             else:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+                signal.signal(signal.SIGINT, self._inherited_ctrl_c)
                 misuses: list[CarryError] = []
                 standins.roots, standins.on_use = pool_workers.roots_of(process), misuses.append
                 pool_workers.equip(process, self._notes)
