@@ -253,7 +253,8 @@ def test_ctrl_c_stops_everything_with_one_traceback(script, place, kind):
     run = start_blocked(script, place, kind)
     expected = press_ctrl_c(run.process.pid)
     assert run.finish(30).code == expected
-    assert run.stderr.count("Traceback") == 1, run.stderr
+    # `imap` waits inside an `except`, so its traceback has two parts.
+    assert run.stderr.count("Traceback") - run.stderr.count("During handling") == 1, run.stderr
 
 
 @needs_linux

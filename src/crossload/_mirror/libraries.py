@@ -112,9 +112,11 @@ class LibraryMirror:
             self._hooks.after(name, lambda module, name=name: self._settle(name))  # type: ignore[misc]
 
     def _settle(self, name: str) -> None:
+        if name not in self._tables:
+            return  # It was sent more than once before the import.
         changes = self._settings.setdefault(name, Changes())
         changes.undo()
-        changes.apply(name, marshal.loads(self._tables[name]))
+        changes.apply(name, marshal.loads(self._tables.pop(name)))
         if name in self._watcher.modules:
             self._watcher.look(name)
 

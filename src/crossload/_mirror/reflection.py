@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._hooks import ImportHooks
-from .._shipping import classes, loading, origins, parcel, remote, storage
+from .._shipping import classes, loading, origins, parcel, remote
 from . import adapters, interpreter, packing, snapshot
 from .interpreter import Outline
 from .libraries import LibraryMirror
@@ -79,7 +79,6 @@ class Reflection:
             self._frozen_modules = len(sys.modules)
             gc.freeze()
         gc.enable()
-        storage.age_decoded()
 
     def load(self, label: parcel.Label, handles: list[int], *, late: bool = False) -> Iterator[Any]:
         into = loading.Loading(handles, [])

@@ -28,6 +28,7 @@ _SOCKET_BUFFER = 1 << 20  # macOS starts at 8 KiB.
 _RECEIVE_FLAGS = int(socket.MSG_DONTWAIT | getattr(socket, "MSG_CMSG_CLOEXEC", 0))
 _SEND_FLAGS = int(getattr(socket, "MSG_NOSIGNAL", 0))  # Scripts may have SIGPIPE set to kill.
 _TRUNCATED = int(socket.MSG_CTRUNC)
+_BRIEF_SECONDS = 0.001
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -155,6 +156,20 @@ class Link:
 class Waiter:
     def __init__(self, *, wakeable: bool = False) -> None:
         self._alarm = socket.socketpair() if wakeable else None
+        self._was_brief = False
+
+    def _poll(self, poller: Any, timeout: float | None) -> list[tuple[int, int]]:
+        """Waking a process costs more than a small batch does: stay awake while waits are brief."""
+        if (events := poller.poll(0)) or (timeout is not None and timeout <= 0):
+            return events
+        brief = time.monotonic() + _BRIEF_SECONDS
+        while self._was_brief and not events and time.monotonic() < brief:
+            os.sched_yield()
+            events = poller.poll(0)
+        events = events or poller.poll(None if timeout is None else timeout * 1000)
+        # A thread that yields keeps the GIL, so one that has company goes straight to sleep.
+        self._was_brief = time.monotonic() < brief and not self._alarm
+        return events
 
     def wait(self, links: Iterable[Link], timeout: float | None) -> list[Link]:
         poller, by_descriptor = select.poll(), {}
@@ -165,7 +180,7 @@ class Waiter:
         if self._alarm:
             poller.register(self._alarm[0], select.POLLIN)
         ready = []
-        for fd, events in poller.poll(None if timeout is None else max(timeout, 0) * 1000):
+        for fd, events in self._poll(poller, timeout):
             if fd in by_descriptor:
                 if events & select.POLLOUT:
                     by_descriptor[fd].flush()

@@ -93,7 +93,7 @@ class ParcelPickler(Pickler):
             # Token ids, mostly. In one piece, they do not each come through `persistent_id`.
             is_numbers = set(map(type, value)) <= {int, float}
             return Call(marshal.loads, marshal.dumps(value, 2)) if is_numbers else None
-        return Call(storage.load_list, segment.key, self._index_of(segment), segment.size)
+        return Call(storage.load_list, self._index_of(segment), segment.size)
 
     def reducer_override(self, value: Any) -> Reduction:
         kind = type(value)

@@ -3,10 +3,10 @@
 Workers map it privately: they share its pages until they write to one.
 """
 
+import contextlib
 import ctypes
 import itertools
 import marshal
-import operator
 import os
 import weakref
 from typing import Any
@@ -18,14 +18,12 @@ OWN_SEGMENT_BYTES = 4 << 20  # Smaller buffers are cheaper to copy again than to
 LONG_LIST = 20_000
 _MOST_SEGMENTS = 48  # Each holds a descriptor.
 _KEPT_FOR_PARCELS = 4  # Training and validation loaders take turns.
-_serials = itertools.count()
 
 
 class Segment:
     def __init__(self, size: int) -> None:
         self.size = max(size, 1)
         self.handle = _os.create_memory(self.size, private_views=True)
-        self.key = (os.getpid(), next(_serials))
         weakref.finalize(self, _os.close_handle, self.handle).atexit = False
 
     def write(self, pieces: list[tuple[int, int, int]]) -> "Segment":
@@ -54,32 +52,22 @@ _compare.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
 class _Stored:
-    def __init__(self, segment: Segment, witness: Any = None) -> None:
-        self.segment, self.witness, self.unused = segment, witness, 0
+    def __init__(self, segment: Segment) -> None:
+        self.segment, self.unused = segment, 0
+        self.owner: weakref.ref[Any] | None = None
 
 
 _stored: dict[Any, _Stored] = {}
-_decoded: dict[Any, _Stored] = {}
-
-
-def _age(table: dict[Any, _Stored]) -> None:
-    for key, stored in list(table.items()):
-        stored.unused += 1
-        if stored.unused > _KEPT_FOR_PARCELS:
-            table.pop(key, None)
 
 
 def age_stored() -> None:
-    _age(_stored)
+    for key, stored in list(_stored.items()):
+        stored.unused += 1
+        if stored.unused > _KEPT_FOR_PARCELS:
+            _stored.pop(key, None)
 
 
-def age_decoded() -> None:
-    _age(_decoded)
-
-
-def store_buffer(address: int, size: int, owner: Any) -> Segment | None:
-    """A segment with these bytes, or None if they should go with the rest of the parcel."""
-    key = (address, size)
+def _store(key: Any, address: int, size: int, owner: Any) -> Segment | None:
     stored = _stored.get(key)
     if stored is None or not stored.segment.holds(address, size):
         stored = None
@@ -87,12 +75,15 @@ def store_buffer(address: int, size: int, owner: Any) -> Segment | None:
         if len(_stored) >= _MOST_SEGMENTS:
             return None
         stored = _stored[key] = _Stored(Segment(size).write([(0, address, size)]))
-        try:
-            stored.witness = weakref.ref(owner, lambda _, drop=_stored.pop: drop(key, None))  # type: ignore[misc]
-        except TypeError:
-            stored.witness = None
+        with contextlib.suppress(TypeError):
+            stored.owner = weakref.ref(owner, lambda _, drop=_stored.pop: drop(key, None))  # type: ignore[misc]
     stored.unused = 0
     return stored.segment
+
+
+def store_buffer(address: int, size: int, owner: Any) -> Segment | None:
+    """A segment with these bytes, or None if they should go with the rest of the parcel."""
+    return _store((address, size), address, size, owner)
 
 
 def _is_deeply_immutable(items: list[Any]) -> bool:
@@ -103,33 +94,21 @@ def _is_deeply_immutable(items: list[Any]) -> bool:
 
 
 def store_list(items: list[Any]) -> Segment | None:
-    """A segment for a long list of strings, numbers or flat tuples; None for any other."""
-    stored = _stored.get(id(items))
-    same = (
-        stored
-        and len(stored.witness) == len(items)
-        and all(map(operator.is_, stored.witness, items))
-    )
-    if stored is None or not same:
-        _stored.pop(id(items), None)
-        if len(_stored) >= _MOST_SEGMENTS or not _is_deeply_immutable(items):
-            return None
-        witness = tuple(items)
-        # Version 2 skips the search for repeated objects, which pays only where there are some.
-        sample = witness[:: max(len(witness) // 1000, 1)]
-        repeats = type(sample[0]) is tuple or len(set(map(id, sample))) < len(sample)
-        data = marshal.dumps(witness, marshal.version if repeats else 2)
-        segment = Segment(len(data)).write([(0, _os.address_of(data), len(data))])
-        stored = _stored[id(items)] = _Stored(segment, witness)
-    stored.unused = 0
-    return stored.segment
+    """A segment for a long list of strings, numbers or flat tuples; None for any other.
+
+    Encoding it again to see whether it changed is quick, and keeps no second list in memory.
+    """
+    if not _is_deeply_immutable(items):
+        return None
+    # Version 2 skips the search for repeated objects, which pays only where there are some.
+    sample = items[:: max(len(items) // 1000, 1)]
+    repeats = type(sample[0]) is tuple or len(set(map(id, sample))) < len(sample)
+    data = marshal.dumps(items, marshal.version if repeats else 2)
+    return _store(id(items), _os.address_of(data), len(data), items)
 
 
-def load_list(key: Any, index: int, size: int) -> list[Any]:
-    if key not in _decoded:
-        _decoded[key] = _Stored(None, marshal.loads(loading.active().segment(index, size)))  # type: ignore[arg-type]
-    _decoded[key].unused = 0
-    return list(_decoded[key].witness)
+def load_list(index: int, size: int) -> list[Any]:
+    return marshal.loads(loading.active().segment(index, size))
 
 
 def load_buffer(index: int, segment_size: int, offset: int, size: int) -> memoryview:

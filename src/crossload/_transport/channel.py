@@ -43,11 +43,10 @@ class Channel:
         return False
 
     def send_result(self, seat: int, result: Any) -> int:
-        """Returns how many bytes had to be copied into slabs.
+        """Returns how many bytes went through slabs.
 
         A body that is itself large goes last among the slabs, and is empty in the frame.
         """
-        copied = self.slabs.copied
         try:
             body = self._pickler.dumps(
                 result, {"batch": result[-1]} if type(result) is tuple else None
@@ -60,7 +59,7 @@ class Channel:
             self._large.clear()
             self._pickler.kept.clear()
         self.link.send(protocol.RESULT, protocol.join(seat, protocol.PLACE, places, body))
-        return self.slabs.copied - copied
+        return sum(size for _, _, size in places)
 
     def forget_types(self) -> None:
         self._pickler.reducers.clear()

@@ -64,7 +64,6 @@ class SlabWriter:
         self._returned: collections.deque[Release] = collections.deque()
         self._numbers = itertools.count()
         self._messages = 0
-        self.copied = 0  # Bytes, in all.
 
     def lend(self, size: int) -> Any:
         """A buffer to build a batch in, which then needs no copying. None if too many are out."""
@@ -94,7 +93,6 @@ class SlabWriter:
             offsets = list(itertools.accumulate((n + -n % _ALIGNMENT for n in sizes), initial=0))
             slab = self._take(offsets[-1])
             slab.holds = len(group)
-            self.copied += offsets[-1]
             for index, offset, size in zip(group, offsets, sizes, strict=False):
                 ctypes.memmove(slab.view.address + offset, _os.address_of(buffers[index]), size)
                 places[index] = (slab.number, offset, size)

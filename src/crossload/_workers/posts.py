@@ -5,17 +5,22 @@ import time
 from typing import Any
 
 from .._shipping.pickler import MessagePickler
+from .._shipping.registry import Call
 from .seats import Checkpoint
 from .worker import Worker
 
 LONG_HISTORY_SECONDS = 60.0  # Beyond this, a persistent worker is replayed from its last epoch.
 _LONG_HISTORY_TASKS = 20_000
+_LONG_RUN = 500  # Consecutive indices, which the history then keeps as a range.
 
 
 def encode(task: Any) -> bytes:
     """Most tasks are a number and a list of numbers, which need none of the reducers."""
     indices = task[-1] if type(task) is tuple else None
     if type(indices) is list and set(map(type, indices)) == {int}:
+        if len(indices) > _LONG_RUN and indices[-1] - indices[0] == len(indices) - 1:
+            if indices == list(run := range(indices[0], indices[-1] + 1)):
+                return MessagePickler().dumps((*task[:-1], Call(list, run)))
         return pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
     return MessagePickler().dumps(task)
 

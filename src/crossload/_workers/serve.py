@@ -103,6 +103,7 @@ class _Server:
 
         self._reflection.import_modules(order.imports)
         self._reflection.settle(order.tables, reusable=bool(order.seats))
+        order.tables.clear()
         with output.forwarding(order.forwarded):
             yield load()
 
