@@ -9,19 +9,19 @@ pytest.importorskip("torch")
 
 def test_every_loader_built_is_checked_and_training_never_starts(tmp_path):
     source = f"""
-        import threading
+        import os, threading, torch
         from torch.utils.data import DataLoader
-        SCALE = 1
+        SCALE, SHIFT = 1, torch.rand(()).item()
         class Scaled:
             def __len__(self):
                 return 4
             def __getitem__(self, index):
-                return index * SCALE / 2
+                return index * SCALE / 2 + SHIFT
         if __name__ == "__main__":
             SCALE = 3
             data = Scaled()
             data.lock, data.text = threading.Lock(), "x" * 20_000_000
-            train = DataLoader(range(4))
+            train = DataLoader([os.getpid()])
             valid = DataLoader(data, shuffle=True, num_workers=1, worker_init_fn=lambda _: None)
             for batch in train:
                 open({str(tmp_path / "checkpoint")!r}, "w")
@@ -32,10 +32,12 @@ def test_every_loader_built_is_checked_and_training_never_starts(tmp_path):
         ("unpicklable-code", "worker_init_fn"): 14,
         ("unpicklable-object", "dataset.lock"): 12,
         ("state-not-inherited", "SCALE"): 10,
+        ("state-not-inherited", "SHIFT"): 3,
     }
     assert all(finding["cured_by_run"] for finding in found.values())
     advice = {(finding["code"], finding["path"]) for finding in report["findings"]}
     assert {("data-copied", "dataset.text"), ("float64-batch", "batch")} <= advice
+    assert any("loader 1" in note for note in report["notes"])
     assert not (tmp_path / "checkpoint").exists()
 
 

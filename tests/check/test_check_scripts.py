@@ -22,7 +22,20 @@ POOL = """
 
 
 def test_a_portable_script_passes_and_its_noise_is_listed(tmp_path):
-    source = POOL.format("os.mkdir('made'); print(time.time(), set('abcdef'))")
+    source = """
+        import multiprocessing as mp, os, time
+        def name(_):
+            return mp.current_process().name
+        if __name__ == "__main__":
+            os.mkdir("made")
+            print("pid", os.getpid(), time.time(), set("abcdef"))
+            began = time.monotonic()
+            with mp.Pool(1) as pool:
+                print(mp.get_start_method(), pool.map(name, [0]))
+            print("wall", round(time.monotonic() - began))
+        elif mp.current_process().name != "MainProcess":
+            time.sleep(0.6)
+    """
     report = check(tmp_path, source, "--whole", "--as=macos", "--as=windows", "--as=py314")
     assert report["exit_code"] == 0
     assert set(statuses(report).values()) == {"passed"}
@@ -31,11 +44,59 @@ def test_a_portable_script_passes_and_its_noise_is_listed(tmp_path):
     assert os.listdir(tmp_path) == ["script.py"]
 
 
+def test_files_that_are_linked_or_named_in_full_are_not_overwritten(tmp_path):
+    project, store = tmp_path / "project", tmp_path / "store"
+    project.mkdir()
+    (store / "old").mkdir(parents=True)
+    (project / "runs").symlink_to(store)
+    kept = [project / "full", store / "last", store / "log", store / "old" / "best"]
+    for file in kept:
+        file.write_text("old")
+    with (project / "large").open("wb") as file:
+        file.truncate(65 << 20)
+    source = """
+        import os, shutil, sys
+        for path in ("large", "../store/last", sys.argv[1].removeprefix("--out=")):
+            open(path, "w").close()
+        with open("runs/log", "a") as log:
+            log.write("new")
+        assert open("runs/log").read() == "oldnew" and not os.path.getsize("large")
+        os.replace("large", "runs/last")
+        shutil.rmtree("runs/old")
+    """
+    words = ["--whole", "--as=windows", write(project, source), f"--out={project / 'full'}"]
+    done = crossload(project, "check", *words)
+    assert done.returncode == 0, done.stdout
+    assert [file.read_text() for file in kept] == ["old"] * 4
+    assert (project / "large").stat().st_size == 65 << 20
+
+
 def test_a_silent_difference_beside_noise_is_traced_to_its_global(tmp_path):
     report = check(tmp_path, POOL.format("SETTING = 'chosen'"), "--whole", "--as=windows")
     finding = errors(report)["state-not-inherited", "SETTING"]
     assert (finding["file"], finding["line"], finding["cured_by_run"]) == ("script.py", 6, True)
     assert statuses(report) == {"linux": "passed", "windows": "failed"}
+
+
+def test_a_process_that_fails_unnoticed_is_reported_with_what_its_subclass_holds(tmp_path):
+    source = """
+        import multiprocessing, threading
+        class Writer(multiprocessing.Process):
+            def run(self):
+                open("table", "w").write(TABLE)
+        if __name__ == "__main__":
+            TABLE = "rows"
+            writer = Writer()
+            {}
+            writer.start()
+            writer.join()
+    """
+    report = check(tmp_path, source.format(""), "--whole", "--as=windows")
+    finding = errors(report)["state-not-inherited", "TABLE"]
+    assert finding["error"].startswith("NameError") and finding["cured_by_run"]
+    locked = source.format("writer.lock = threading.Lock()")
+    report = check(tmp_path, locked, "--whole", "--as=windows")
+    assert errors(report)["unpicklable-object", "process.lock"]["line"] == 8
 
 
 def test_a_pool_without_a_main_guard_is_reported_rather_than_waited_for(tmp_path):

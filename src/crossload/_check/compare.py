@@ -18,6 +18,8 @@ _TIME = re.compile(
     r"|(?:(?<=time)|(?<=took)|(?<=elapsed)|(?<=second)|(?<=duration))\W{1,4}\d[\d.e+-]*",
     re.IGNORECASE,
 )
+# The start method is meant to differ, and with it the names of contexts and processes.
+_METHOD = re.compile(r"\b(?:fork|spawn|forkserver)\b|\b(?:ForkServer|Fork|Spawn)(?=[A-Z])")
 
 
 class Difference(NamedTuple):
@@ -49,7 +51,7 @@ def _lines(run: Rehearsal) -> list[str]:
     plain = (
         re.sub(r" at 0x[0-9a-f]+", "", line.replace("__mp_main__", "__main__")) for line in lines
     )
-    return [_TIME.sub(" TIME", line) for line in plain if line.strip()]
+    return [_METHOD.sub("METHOD", _TIME.sub(" TIME", line)) for line in plain if line.strip()]
 
 
 def _pattern(one: str, other: str) -> re.Pattern[str]:
@@ -88,6 +90,12 @@ class Baseline:
 
     def is_noisy(self, loader: str, field: str) -> bool:
         return (loader, general(field)) in self.noisy_fields
+
+    def is_all_noise(self, loader: str) -> bool:
+        names = {
+            name for key, fields in self.batches.items() if key[0] == loader for name in fields
+        }
+        return bool(names) and all(self.is_noisy(loader, name) for name in names)
 
     def differences(self, run: Rehearsal, *, output: bool) -> list[Difference]:
         """The first in each loader, and the first in the output."""

@@ -1,5 +1,6 @@
 """Turn a rehearsal that failed into findings."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -75,6 +76,17 @@ def _error_of(run: Rehearsal) -> Event:
     last = (run.stderr.strip().splitlines() or [""])[-1]
     ending = describe_exit(run.status or 0)
     return {"error": f"{last} ({ending})" if last else ending, "traceback": run.stderr}
+
+
+def child_errors(run: Rehearsal) -> set[str]:
+    """The types of those in the script's code or in unpickling it; not those of a shutdown."""
+    events = itertools.takewhile(lambda event: event["kind"] != "stopped", run.events)
+    return {
+        event["error"].partition(":")[0]
+        for event in events
+        if event["kind"] == "child error"
+        and (locate.in_traceback(event["traceback"]) or _NO_MODULE.search(event["error"]))
+    }
 
 
 def describe(run: Rehearsal) -> str:

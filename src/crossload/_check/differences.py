@@ -1,6 +1,7 @@
 """Name the state that is the likely cause of a difference, and the faults that fork itself has."""
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 
 from . import locate
@@ -20,7 +21,8 @@ def _drift(event: Event, files: Sequence[str]) -> Finding | None:
         message = "each new worker salts hash() of strings differently"
         return Finding("hash-seed", message, path, where) if where else None
     if state == "environment":
-        where = locate.matching(rf".*{path.removeprefix('os.environ')[1:-1]}[\])]", files)
+        name = re.escape(path.removeprefix("os.environ")[1:-1])
+        where = locate.matching(rf".*{name}[\]),]", files)
         message = f"workers see an older value of {path}"
         return Finding("stale-environment", message, path, where) if where else None
     if state == "logging":
@@ -118,7 +120,8 @@ def faults(run: Rehearsal, baseline: Baseline, files: Sequence[str]) -> Iterator
         )
     for loader in run.of("loader"):
         if is_unsharded := _is_unsharded(loader, run, baseline):
-            where = locate.matching(rf"class {loader['dataset']}\b", files) or loader["where"]
+            where = locate.matching(rf"class {re.escape(loader['dataset'])}\b", files)
+            where = where or loader["where"]
             message = f"each of {loader['workers']} workers yields the whole stream"
             error = f"no message: every sample comes {loader['workers']} times"
             yield Finding("unsharded-stream", message, "dataset", where, error)

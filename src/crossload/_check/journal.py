@@ -11,7 +11,7 @@ from typing import Any
 from .. import _sources
 
 VARIABLE = "CROSSLOAD_REHEARSAL"
-PLAN, EVENTS, STACKS = "plan.json", "events.jsonl", "stacks.txt"
+PLAN, EVENTS, STACKS, FILES = "plan.json", "events.jsonl", "stacks.txt", "files"
 Event = dict[str, Any]
 Where = tuple[str, int]
 _descriptor: int | None = None

@@ -5,6 +5,7 @@ import copyreg
 import inspect
 import io
 import pickle
+import re
 import sys
 import types
 from collections.abc import Mapping
@@ -121,11 +122,17 @@ def _nature(value: Any) -> str:
     return "object"
 
 
+def _as_written(path: str) -> str:
+    """A module's parts are reached as attributes, not through the dicts that hold them."""
+    path = re.sub(r"\._modules\['(\d+)'\]", r"[\1]", path)
+    return re.sub(r"\._(?:modules|parameters|buffers)\['([^\W\d]\w*)'\]", r".\1", path)
+
+
 def _spell(roots: Mapping[str, Any], wanted: set[int]) -> dict[int, str]:
     found: dict[int, str] = {}
     for value, path in paths.walk(roots) if wanted else ():
         if id(value) in wanted:
-            found[id(value)] = path()
+            found[id(value)] = _as_written(path())
             if len(found) == len(wanted):
                 break
     return found

@@ -1,8 +1,8 @@
 """The part of `check` that runs inside each of the script's processes.
 
-It watches stock behaviour without changing it, with two exceptions: torch is seeded, so that a
-shuffled loader can be compared at all, and a worker that cannot be pickled is started anyway, so
-that one failure does not hide the next.
+It watches stock behaviour without changing it, with three exceptions: torch is seeded, so that a
+shuffled loader can be compared at all; a worker that cannot be pickled is started anyway, so that
+one failure does not hide the next; and in the second reference run workers start late.
 """
 
 import atexit
@@ -13,13 +13,18 @@ import json
 import os
 import signal
 import sys
+import time
 from typing import Any
 
 from .._hooks import ImportHooks
 from . import journal, loaders, pickling, places, state
+from .detaching import Detacher
 from .journal import intercept, record, record_error
 
 _LUGGAGE = "_crossload_check"
+# Numbers that no script would choose, so that its own seeding can be told from ours.
+_SEED, _REIMPORT_SEED = 0x5EED_C0DE_0001, 0x5EED_C0DE_0002
+_DELAY, _MOST_DELAYED = 1.0, 64
 
 
 def start() -> None:
@@ -40,10 +45,12 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
         atexit.register(_note_threads)
         if plan["hide_hash_seed"]:  # New interpreters draw their own, as they would have.
             del os.environ["PYTHONHASHSEED"]
+    hooks = ImportHooks()
     if sys.platform != "win32":
         stacks = os.open(os.path.join(folder, journal.STACKS), os.O_WRONLY | os.O_APPEND)
         faulthandler.register(signal.SIGURG, stacks)  # Processes without a probe ignore this one.
         os.register_at_fork(before=lambda: record("fork") if not loaders.is_examining else None)
+        Detacher(os.path.join(folder, journal.FILES), lock=stacks).join(hooks)
     top = os.getpid() if is_top else None
 
     def note_error(original: Any, kind: type, error: BaseException, trace: Any) -> None:
@@ -51,15 +58,37 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
         original(kind, error, trace)
 
     intercept(sys, "excepthook", note_error)
-    hooks = ImportHooks()
-    hooks.after("torch", lambda torch: torch.default_generator.manual_seed(0))
+    hooks.after("torch", _seed_at_import)
     hooks.after("transformers.trainer", lambda m: intercept(m.Trainer, "__init__", _note_trainer))
     loaders.Watcher(plan).join(hooks)
+    enter = functools.partial(_enter_process, is_late=plan["late"])
+    for package in ("multiprocessing", "multiprocess"):
+        hooks.after(package, lambda m: intercept(m.process.BaseProcess, "_bootstrap", enter))
+        if not plan["cured"]:
+            hooks.after(
+                package, lambda m: intercept(m.process.BaseProcess, "start", _start_process)
+            )
     if not plan["cured"]:
-        for package in ("multiprocessing", "multiprocess"):
-            hooks.after(package, _join_processes)
         hooks.after("multiprocessing.reduction", lambda m: intercept(m, "dump", _dump))
         hooks.after("multiprocessing.queues", _join_queues)
+
+
+def _seed_at_import(torch: Any) -> None:
+    """A worker that runs an unseeded top level again draws other numbers than its parent did."""
+    torch.default_generator.manual_seed(_REIMPORT_SEED if loaders.is_reimporting() else _SEED)
+
+
+def _enter_process(original: Any, process: Any, *args: Any, is_late: bool, **kwargs: Any) -> Any:
+    # Unless the script seeded it, what a process inherits of the generator is not a result.
+    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    if generator is not None and generator.initial_seed() in (_SEED, _REIMPORT_SEED):
+        generator.manual_seed(_SEED)
+    # Two quick runs would agree on a printed duration, which any other start method changes.
+    if is_late and max(process._identity, default=0) <= _MOST_DELAYED:
+        time.sleep(_DELAY)
+    # On the instance, since a subclass may have a `run` of its own.
+    vars(process)["run"] = functools.partial(_run_process, process)
+    return original(process, *args, **kwargs)
 
 
 def _note_threads() -> None:
@@ -75,11 +104,6 @@ def _note_trainer(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Non
         where=journal.users_line(),
         wants_cpu=any(getattr(trainer.args, name, False) for name in ("use_cpu", "no_cuda")),
     )
-
-
-def _join_processes(package: Any) -> None:
-    intercept(package.process.BaseProcess, "start", _start_process)
-    intercept(package.process.BaseProcess, "run", _run_process)
 
 
 def _start_process(original: Any, process: Any) -> None:
@@ -106,17 +130,27 @@ def _package_of(process: Any) -> str:
     return next(bases).partition(".")[0]
 
 
-def _run_process(original: Any, process: Any) -> None:
+def _run_process(process: Any) -> None:
+    del vars(process)["run"]
     if luggage := vars(process).pop(_LUGGAGE, None):
         key, at, parents, where = luggage
         own = state.snapshot({name: process._args[index] for name, index in at.items()})
         for change in state.changes(parents, own):
             record("drift", loader=key, where=where, **change)
     try:
-        original(process)
+        process.run()
     except Exception as error:
         record_error("child error", error)
         raise
+
+
+def _cargo(process: Any) -> dict[str, Any]:
+    """What the script gave a process: as arguments, or as attributes of its subclass."""
+    given = {f"process.{n}": vars(process).get(f"_{n}") for n in ("target", "args", "kwargs")}
+    plain = vars(sys.modules["multiprocessing.process"].current_process())
+    own = (name for name in vars(process) if name not in plain or name[0] != "_")
+    names = [n for n in own if n not in ("_target", "_args", "_kwargs", _LUGGAGE)]
+    return {**given, **{f"process.{name}": vars(process)[name] for name in names}}
 
 
 def _dump(original: Any, value: Any, file: Any, protocol: Any = None) -> None:
@@ -130,8 +164,7 @@ def _dump(original: Any, value: Any, file: Any, protocol: Any = None) -> None:
         original(value, stock, protocol)
     except Exception as error:
         key, roots = loaders.starting or (None, {})
-        roots = roots or {f"process.{n}": vars(value).get(f"_{n}") for n in ("target", "args")}
-        culprits = pickling.examine(roots).culprits
+        culprits = pickling.examine(roots or _cargo(value)).culprits
         record_error("unpicklable", error, loader=key, culprits=culprits)
         if not culprits:
             raise

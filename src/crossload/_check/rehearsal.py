@@ -41,6 +41,7 @@ class Rehearsal:
     tasks: int = 0
     memory: int = 0
     seconds: float = 0.0
+    has_lost_a_child: bool = False  # To an error that the reference run did not have.
 
     def of(self, kind: str, loader: str | None = None) -> list[Event]:
         found = (event for event in self.events if event["kind"] == kind)
@@ -49,7 +50,7 @@ class Rehearsal:
     @property
     def failed(self) -> bool:
         is_clean = self.ending == "stopped" or (self.ending == "exited" and self.status == 0)
-        return not is_clean or bool(self.of("error"))
+        return not is_clean or bool(self.of("error")) or self.has_lost_a_child
 
 
 class _Family:
@@ -122,8 +123,9 @@ class Stage:
     """Where the rehearsals of one script take place, one at a time."""
 
     def __init__(self, command: Sequence[str], scratch: Path, whole: bool, timeout: float) -> None:
-        self._command, self.scratch, self._whole, self._timeout = command, scratch, whole, timeout
+        self.scratch, self._whole, self._timeout = scratch, whole, timeout
         self._workspace = Workspace(Path.cwd(), scratch)
+        self._command = [command[0], *map(self._workspace.redirect, command[1:])]
 
     def _environment(self, place: places.Place, limits: Confinement, cured: bool) -> dict[str, str]:
         environment = {
@@ -151,11 +153,12 @@ class Stage:
         cured: bool = False,
         serial: bool = False,
         examine: bool = False,
+        late: bool = False,
     ) -> Rehearsal:
         self._workspace.renew()
         has_seed = os.environ.get("PYTHONHASHSEED", "").isdecimal()
         plan = {"whole": self._whole, "cured": cured, "serial": serial, "examine": examine}
-        plan["hide_hash_seed"] = not cured and not has_seed
+        plan.update(hide_hash_seed=not cured and not has_seed, late=late)
         (self.scratch / journal.PLAN).write_text(json.dumps(plan))
         for name in (journal.EVENTS, journal.STACKS, "stdout", "stderr"):
             (self.scratch / name).write_bytes(b"")

@@ -135,7 +135,7 @@ class Text:
         for verdict in outcome.verdicts:
             style = {"passed": "good", "failed": "error"}.get(verdict.status, "advice")
             used = f"; peak {_count(verdict.tasks, 'task')}, {format_size(verdict.memory)}"
-            about = verdict.reason or verdict.place.rules + (used if verdict.tasks else "")
+            about = verdict.reason or verdict.place.rules + (used if verdict.memory else "")
             status = self._paint(style, f"{verdict.status:{width}}")
             yield f"{verdict.place.name:10} {status}  {about}"
         for item in outcome.set_aside:

@@ -67,6 +67,12 @@ class Session:
             lines = baseline.noisy_lines if self._outcome.whole else []
             noise = [*sorted(set(baseline.noisy_fields.values())), *(f"line: {x}" for x in lines)]
             self._outcome.set_aside = noise[:_MOST_SET_ASIDE]
+            self._outcome.notes += (
+                f"the batches of loader {number} differ between two {HOME.method} runs in every "
+                "field, so they were not compared; seed random and NumPy"
+                for number, loader in enumerate(self._outcome.loaders, 1)
+                if baseline.is_all_noise(str(loader["loader"]))
+            )
 
     def _run(self, label: str, place: Place, limits: Confinement, **how: bool) -> Rehearsal:
         run = self._stage.run(place, limits, functools.partial(self._show, label), **how)
@@ -81,12 +87,18 @@ class Session:
             return twin
         if (place.name, cured) not in self._runs:
             label = f"as {place.name}{', with crossload run' if cured else ''}"
-            self._runs[place.name, cured] = self._run(label, place, limits, cured=cured)
+            run = self._runs[place.name, cured] = self._run(label, place, limits, cured=cured)
+            # A script that only joins a process goes on as if it had done its work.
+            new_errors = crashes.child_errors(run) - crashes.child_errors(self._reference)
+            run.has_lost_a_child = bool(new_errors)
         return self._runs[place.name, cured]
 
     def _baseline(self) -> Baseline:
         if self._second is None:
-            self._second = self._run(f"with {HOME.method} again", HOME, Confinement())
+            label = f"with {HOME.method} again"
+            self._second = self._run(label, HOME, Confinement(), late=True)
+            if self._second.failed and not self._reference.failed:  # It may have tight timeouts.
+                self._second = self._run(label, HOME, Confinement())
         return Baseline(self._reference, self._second)
 
     def _differences(self, run: Rehearsal) -> list[Difference]:

@@ -1,14 +1,18 @@
 """A throwaway copy of the working directory, so that every rehearsal starts from the same files.
 
-Small files are copied, so writing to them changes nothing. What is too large to copy is linked.
+Small files are copied, so writing to them changes nothing. What is too large to copy is linked,
+until `detaching` sees a write coming.
 """
 
 import collections
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from pathlib import Path
+
+from . import journal
 
 _LARGEST_FILE, _MOST_BYTES = 64 << 20, 512 << 20
 _WIDEST_FOLDER, _MOST_FILES = 2000, 10_000
@@ -41,7 +45,7 @@ def _is_worth_copying(folder: Path) -> bool:
 class Workspace:
     def __init__(self, original: Path, scratch: Path) -> None:
         self._original, self._scratch = original, scratch
-        self.root = scratch / "files"
+        self.root = scratch / journal.FILES
         self.folder = self.root.joinpath(*original.parts[1:])
 
     def renew(self) -> None:
@@ -77,6 +81,11 @@ class Workspace:
                             shutil.copy2(original, copy)
                             continue
                 _link(original, copy)
+
+    def redirect(self, argument: str) -> str:
+        """An absolute path into the working directory leads to the copy instead."""
+        inside = rf"(?:^|(?<==)){re.escape(str(self._original))}(?=[/\\]|$)"
+        return re.sub(inside, lambda _: str(self.folder), argument)
 
     def restore_paths(self, text: str) -> str:
         """Name the user's own files, rather than their copies."""
