@@ -17,11 +17,12 @@ _LARGEST_CHOSEN_SEED = 1 << 48  # An unseeded generator draws 64 bits.
 
 
 def _works(device_type: str) -> bool:
+    """Trying an operation on a backend that has not started can corrupt the heap under Wine."""
     try:
-        torch.empty(0, device=device_type)
+        key = torch._C._dispatch_key_for_device(device_type)
+        return torch._C._dispatch_has_kernel_for_dispatch_key("aten::empty.memory_format", key)
     except Exception:
         return False
-    return True
 
 
 @functools.lru_cache(maxsize=1)
