@@ -1,5 +1,6 @@
 """Workers that are killed, crash or stall, and parents that are interrupted or killed."""
 
+import gc
 import logging
 import os
 import random
@@ -296,3 +297,15 @@ def test_a_replacement_does_not_see_what_changed_since_the_epoch_began(tmp_path,
         found.append(int(batch))
         dataset.scale = 100
     assert found == list(range(40))
+
+
+@both_methods
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_an_iterator_that_is_collected_in_a_cycle_leaves_no_zombie(method):
+    batches = iter(crossload.DataLoader(range(9), num_workers=1, multiprocessing_context=method))
+    worker, batches.itself = psutil.Process(batches._workers[0].pid), batches
+    next(batches)
+    del batches
+    gc.collect()
+    crossload.uninstall()
+    assert not worker.is_running()

@@ -31,6 +31,8 @@ _RETRIES = 3  # In a row, with no result in between.
 _GRACE_SECONDS = 0.3  # How long stopping waits for work in progress, before it goes on unwatched.
 _DRAIN_SECONDS = 5.0
 _LONGEST_START_SECONDS = 300.0
+# Held from outside: in a cycle, the collector would close their descriptors before any `__del__`.
+_rosters: dict[int, dict[_os.Link, Worker]] = {}
 
 
 class Policy(NamedTuple):
@@ -48,7 +50,7 @@ class Crew:
         self._jobs, self._policy = jobs, policy
         self._staffing: Staffing | None = Staffing(jobs, method)
         self._posts = [Post() for _ in jobs]
-        self._workers: dict[_os.Link, Worker] = {}
+        self._workers = _rosters[id(self)] = {}
         self._starting: dict[Worker, float] = {}
         self._stalls = StallWatch()
         self._inline: InlineHost | None = None
@@ -211,6 +213,7 @@ class Crew:
 
     def _close(self) -> None:
         self._staffing, inline, self._inline = None, self._inline, None
+        _rosters.pop(id(self), None)
         self._waiter.close()
         if inline:
             inline.close()
