@@ -32,6 +32,9 @@ class FileIdentity(NamedTuple):
     @classmethod
     def of(cls, path: Any, status: os.stat_result | None = None) -> "FileIdentity":
         status = status or os.stat(path)
+        if not status.st_ino:  # On Windows, `stat` gives up on the index of a file that is in use.
+            with contextlib.suppress(OSError), open(path, "rb", 0, opener=open_again) as file:
+                status = os.fstat(file.fileno())
         return cls(
             os.path.abspath(os.fsdecode(path)), status.st_ino, status.st_size, status.st_mtime_ns
         )
