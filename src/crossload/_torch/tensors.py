@@ -79,7 +79,7 @@ def _reduce_data(pickler: Any, tensor: Any) -> Reduction:
         if 0 < size == stored < LARGE and key not in pickler.wrappers and tensor.is_contiguous():
             # Most of what batches hold, so it takes the fewest steps.
             pickler.wrappers[key] = (storage, Call(_storage_of, tensor))
-            data = _os.bytes_at(storage.data_ptr(), size).tobytes()
+            data = ctypes.string_at(storage.data_ptr(), size)
             return _small, (data, tensor.dtype, tuple(tensor.shape), tensor.stride())
         if stored > _WASTE * size:
             return _same, (tensor.clone(),)
