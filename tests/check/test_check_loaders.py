@@ -22,7 +22,7 @@ def test_every_loader_built_is_checked_and_training_never_starts(tmp_path):
             data = Scaled()
             data.lock, data.text = threading.Lock(), "x" * 20_000_000
             train = DataLoader([os.getpid()])
-            valid = DataLoader(data, shuffle=True, num_workers=1, worker_init_fn=lambda _: None)
+            valid = DataLoader(data, shuffle=True, num_workers=1, worker_init_fn=lambda _: os)
             for batch in train:
                 open({str(tmp_path / "checkpoint")!r}, "w")
     """
@@ -37,6 +37,7 @@ def test_every_loader_built_is_checked_and_training_never_starts(tmp_path):
     assert all(finding["cured_by_run"] for finding in found.values())
     advice = {(finding["code"], finding["path"]) for finding in report["findings"]}
     assert {("data-copied", "dataset.text"), ("float64-batch", "batch")} <= advice
+    assert ("state-not-inherited", "os") not in advice
     assert any("loader 1" in note for note in report["notes"])
     assert not (tmp_path / "checkpoint").exists()
 

@@ -34,7 +34,10 @@ def users_files() -> list[str]:
 
 def _is_users(value: Any) -> bool:
     if type(value) is types.FunctionType:
-        return journal.is_users_file(value.__code__.co_filename)
+        file = value.__code__.co_filename
+        if file == "<dynamic-code>":  # cloudpickle's name for code that it carried.
+            file = value.__globals__.get("__file__", file)
+        return journal.is_users_file(file)
     return origins.of_module(value.__module__) is not origins.Origin.LIBRARY
 
 
