@@ -5,6 +5,7 @@ An ordinary tensor is private to a worker, as after a fork. One that was shared 
 
 import ctypes
 import io
+import sys
 from typing import Any
 
 import torch
@@ -146,13 +147,20 @@ def _join_shared(pickler: Any, storage: Any) -> Call:
         function, arguments = pickler.as_itself(storage)
         return Call(function, *arguments)
     pickler.hold(storage)
-    try:
-        fd = storage._get_shared_fd()
-    except RuntimeError:
-        fd = -1
+    fd = _descriptor_of(storage)
     if fd < 0:
         return Call(_shared_by_name, *storage._share_filename_cpu_())
     return Call(_shared_by_descriptor, pickler.attach(_os.copy_handle(fd)), storage.nbytes())
+
+
+def _descriptor_of(storage: Any) -> int:
+    """Negative if it is shared by name."""
+    if sys.platform == "win32":  # Always by name there, and asking can crash the process.
+        return -1
+    try:
+        return storage._get_shared_fd()
+    except RuntimeError:
+        return -1
 
 
 def _shared_by_name(manager: Any, name: Any, size: int) -> Any:
