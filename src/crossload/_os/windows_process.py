@@ -14,6 +14,7 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
+import msvcrt
 import os
 import queue
 import signal
@@ -26,10 +27,11 @@ from multiprocessing.connection import Pipe, PipeConnection
 from typing import Any
 
 from .common import Frame, interpreter_command
-from .windows import close_handle, copy_handle, system_call
+from .windows import close_handle, copy_handle, descriptor_of, system_call
 
 _HEADER = struct.Struct("<BI")  # kind, number of handles
 _STACK_REQUEST = 255
+_APPEND_DATA = 0x4
 _TERMINATED = 0x10000  # What multiprocessing uses, and reports as -SIGTERM.
 _KILL_ON_JOB_CLOSE, _BREAKAWAY_OK, _EXTENDED_LIMITS = 0x2000, 0x800, 9
 _arrivals = threading.Condition()
@@ -239,5 +241,10 @@ def die_with_parent() -> None:
 
 def report_stacks_to(fd: int) -> None:
     global _stack_file
-    _stack_file = fd
-    faulthandler.enable(fd)
+    # Python's `mmap` rewinds the offset that all copies of `fd` share, so this one only appends.
+    here, access = _winapi.GetCurrentProcess(), _APPEND_DATA | _winapi.SYNCHRONIZE
+    appender = _winapi.DuplicateHandle(here, msvcrt.get_osfhandle(fd), here, access, False, 0)
+    previous, _stack_file = _stack_file, descriptor_of(appender)
+    faulthandler.enable(_stack_file)
+    if previous is not None:
+        os.close(previous)

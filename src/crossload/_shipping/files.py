@@ -260,8 +260,10 @@ def share_until_seek(raw: io.FileIO, path: str) -> None:
 def own_offset(fd: int, path: str, flags: int, position: int) -> None:
     """Make `fd` a new opening of its file, if that can still be reached."""
     through_proc = f"/proc/self/fd/{fd}"  # Reaches a deleted file too.
+    if sys.platform == "linux" and os.path.exists(through_proc):
+        path = through_proc
     with contextlib.suppress(OSError):
-        own = open_again(through_proc if os.path.exists(through_proc) else path, flags)
+        own = open_again(path, flags)
         try:
             if os.path.sameopenfile(own, fd):
                 os.lseek(own, position, os.SEEK_SET)
