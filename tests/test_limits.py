@@ -65,7 +65,7 @@ def test_the_tightest_ancestor_wins_with_both_versions_mounted(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_bytes(text.encode())
     groups = cgroups.folders(str(tmp_path / "proc"))
     readers = cgroups.cpu_quotas, cgroups.spare_tasks, cgroups.spare_memory
     assert [min(read(groups))[0] for read in readers] == [3, 30, 600]

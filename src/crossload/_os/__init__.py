@@ -5,6 +5,7 @@ A *handle* is a descriptor on POSIX and a HANDLE on Windows. Whoever is given on
 Memory
     create_memory(size, private_views)   anonymous memory, gone with its last handle and view
     map_memory(handle, size, private)    a `View`; a private one keeps its writes to itself
+    commit_limit()                       bytes of RAM and paging file together
 Files
     close_handle, copy_handle, handle_of(fd), descriptor_of(handle)
     anonymous_file()                     a descriptor of a file that has no name
@@ -38,6 +39,7 @@ if sys.platform == "win32":
         MappedFiles,
         anonymous_file,
         close_handle,
+        commit_limit,
         copy_handle,
         create_memory,
         descriptor_of,
@@ -59,6 +61,7 @@ else:
         MappedFiles,
         anonymous_file,
         close_handle,
+        commit_limit,
         copy_handle,
         create_memory,
         descriptor_of,
@@ -81,6 +84,7 @@ __all__ = [
     "anonymous_file",
     "bytes_at",
     "close_handle",
+    "commit_limit",
     "connect",
     "copy_handle",
     "create_memory",

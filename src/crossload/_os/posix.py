@@ -78,6 +78,12 @@ def map_memory(handle: int, size: int, *, private: bool = False) -> View:
     return View(address, size, functools.partial(_libc.munmap, address, size))
 
 
+def commit_limit() -> int:
+    import psutil
+
+    return psutil.virtual_memory().total + psutil.swap_memory().total
+
+
 def path_of(fd: int) -> str | None:
     try:
         if hasattr(fcntl, "F_GETPATH"):

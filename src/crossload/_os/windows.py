@@ -75,6 +75,13 @@ def map_memory(handle: int, size: int, *, private: bool = False) -> View:
     return View(address, size, functools.partial(_unmap_view, address))
 
 
+def commit_limit() -> int:
+    """psutil would ask the performance counters, which are often turned off."""
+    status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which begins with its own size.
+    system_call("GlobalMemoryStatusEx", wintypes.BOOL, _POINTER)(status)
+    return status[3]
+
+
 def path_of(fd: int) -> str | None:
     name = ctypes.create_unicode_buffer(_LONGEST_PATH)
     if not _final_path(msvcrt.get_osfhandle(fd), name, _LONGEST_PATH, 0):

@@ -63,13 +63,10 @@ def commit_advice(error: BaseException, workers: int) -> str | None:
         return None
     import psutil
 
-    memory, paging, own = (
-        psutil.virtual_memory(),
-        psutil.swap_memory(),
-        psutil.Process().memory_info(),
-    )
+    installed, own = psutil.virtual_memory().total, psutil.Process().memory_info()
     committed = getattr(own, "private", own.vms)
-    ram, swap, own_share = (size / 2**30 for size in (memory.total, paging.total, committed))
+    paging = max(0, _os.commit_limit() - installed)
+    ram, swap, own_share = (size / 2**30 for size in (installed, paging, committed))
     return (
         f"Windows error 1455: the commit limit is used up. It is {ram + swap:.1f} GiB "
         f"({ram:.1f} of RAM and {swap:.1f} of paging file); this process has committed "
