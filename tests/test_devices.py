@@ -1,5 +1,8 @@
 """Accelerator tensors. torch's `lazy` device is a real non-CPU device that every build has."""
 
+import gc
+
+import psutil
 import pytest
 import torch
 from support import METHODS, in_worker
@@ -162,15 +165,25 @@ def test_the_pinning_thread_gets_every_batch(method, persistent):
 
 
 @pytest.mark.usefixtures("pinning_without_a_gpu")
-def test_an_error_gets_past_the_pinning_thread():
+def test_an_error_gets_past_the_pinning_thread_and_leaves_nothing_running():
     digest = __import__("hashlib").sha256()
-    with pytest.raises(crossload.CarryError, match="digest"):
-        list(
-            crossload.DataLoader(
-                [0],
-                num_workers=1,
-                pin_memory=True,
-                collate_fn=lambda _: digest.digest(),
-                multiprocessing_context="spawn",
-            )
-        )
+    loader = crossload.DataLoader(
+        [0],
+        num_workers=1,
+        pin_memory=True,
+        collate_fn=lambda _: digest.digest(),
+        multiprocessing_context="spawn",
+    )
+    batches = iter(loader)
+    thread, pid = batches._pin_memory_thread, batches._workers[0].pid
+    for _ in range(2):
+        with pytest.raises(crossload.CarryError, match="digest"):
+            next(batches)
+    del batches
+    for _ in range(100):  # The thread holds the iterator for a moment while it hands over.
+        gc.collect()
+        thread.join(0.1)
+        if not thread.is_alive():
+            break
+    assert not thread.is_alive()
+    assert not psutil.pid_exists(pid)

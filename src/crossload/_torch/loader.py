@@ -3,7 +3,6 @@
 torch's own iterator and worker loop run unchanged on either side of it.
 """
 
-import contextlib
 import queue
 import time
 import weakref
@@ -147,6 +146,21 @@ class _Failure:
         raise self._error
 
 
+class _PinnedFailure:
+    """The same, past the pinning thread, which an exception would end with no word of the cause.
+
+    That thread must not hold the error, whose traceback would keep the iterator alive for ever.
+    """
+
+    def __init__(self, iterator: Any, error: BaseException) -> None:
+        self._iterator, iterator._crossload_failure = weakref.ref(iterator), error
+
+    def __iter__(self) -> NoReturn:
+        iterator: Any = self._iterator()
+        iterator._data_queue.put(self)  # For the next batch too.
+        raise iterator._crossload_failure
+
+
 class _Results(_Part):
     def put(self, result: Any) -> None:
         self._crew.inject(result)
@@ -166,9 +180,10 @@ class _Results(_Part):
         except Exception as error:
             if not self._context.is_pinning:
                 return _Failure(error)
-            # An exception would end the pinning thread, and torch would report only that.
-            with contextlib.suppress(AttributeError):
-                self._context.iterator()._data_queue.put(_Failure(error))  # type: ignore[union-attr]
+            if (iterator := self._context.iterator()) is not None:
+                iterator._data_queue.put(_PinnedFailure(iterator, error))
+            self._crew.kill()
+            self._crew.failure = None
         time.sleep(0.01)
         raise queue.Empty
 
