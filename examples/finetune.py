@@ -14,6 +14,7 @@ from sentence_transformers import (
     SentenceTransformerTrainingArguments,
 )
 from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
+from torch.utils.data import get_worker_info
 
 ANIMALS = ["heron", "otter", "badger", "salmon", "owl", "fox", "hare", "toad"]
 PLACES = ["river", "forest", "meadow", "marsh"]
@@ -24,7 +25,8 @@ def main(output):
     pairs = Dataset.from_list([{"animal": a, "place": p} for a in ANIMALS for p in PLACES])
 
     def to_sentences(rows):
-        print(f"  process {os.getpid()} prepares {len(rows['animal'])} pairs", flush=True)
+        if get_worker_info():  # The model card also reads rows, in the main process.
+            print(f"  process {os.getpid()} prepares {len(rows['animal'])} pairs", flush=True)
         both = list(zip(rows["animal"], rows["place"], strict=True))
         return {
             "question": [f"What lives near the {place}?" for _, place in both],
