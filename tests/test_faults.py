@@ -144,21 +144,28 @@ def test_a_worker_that_exits_is_an_error(method):
 @both_methods
 def test_a_stall_is_reported_and_the_run_goes_on(tmp_path, monkeypatch, method):
     monkeypatch.setattr(stalls, "STALL_SECONDS", 0.5)
-    reports = []
+    reports, inspect = [], stalls.StallWatch.inspect
+
+    def inspect_once_waiting(*arguments):  # On a busy machine, any earlier step can look stalled.
+        if (tmp_path / "waiting").exists():
+            inspect(*arguments)
 
     class Release(logging.Handler):
         def emit(self, record):
-            if "loading sample 0" in record.getMessage():
+            if "still waiting" in record.getMessage():
                 reports.append(record.getMessage())
                 (tmp_path / "released").touch()
 
     def wait_for_storage():
+        (tmp_path / "waiting").touch()
         while not (tmp_path / "released").exists():
             time.sleep(0.02)
         return "done"
 
+    monkeypatch.setattr(stalls.StallWatch, "inspect", inspect_once_waiting)
     monkeypatch.setattr(logging.getLogger("crossload"), "handlers", [Release()])
     assert in_worker(wait_for_storage, method) == "done"
+    assert "loading sample 0" in reports[0]
     assert "wait_for_storage" in reports[0]
 
 
