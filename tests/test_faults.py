@@ -16,7 +16,7 @@ import torch
 from support import HAS_FORK, METHODS, in_worker, needs_fork, needs_linux
 
 import crossload
-from crossload._workers import diagnosis, posts, stalls
+from crossload._workers import diagnosis, stalls
 
 both_methods = pytest.mark.parametrize("method", METHODS)
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
@@ -78,7 +78,6 @@ def test_a_killed_worker_is_replaced_with_the_same_draws(tmp_path, caplog, metho
 @needs_fork
 def test_a_long_lived_worker_is_replayed_from_its_last_epoch(tmp_path, monkeypatch):
     expected = epochs(Augmented(tmp_path), "fork", persistent_workers=True)
-    monkeypatch.setattr(posts, "LONG_HISTORY_SECONDS", 0)
 
     def kill_in_later_epochs(epoch):
         if epoch:
@@ -183,7 +182,7 @@ def test_a_worker_that_needs_a_gpu_after_a_fork_is_started_fresh():
     inherited = __import__("hashlib").sha256()
 
     def job():
-        if "left behind" not in repr(inherited):
+        if type(inherited).__name__ == "HASH":
             raise RuntimeError("Cannot re-initialize CUDA in forked subprocess.")
         return "fresh"
 

@@ -76,7 +76,17 @@ def test_the_tightest_ancestor_wins_with_both_versions_mounted(tmp_path):
     [
         ({}, None),
         ({"LOCAL_WORLD_SIZE": "8"}, None),
-        ({"SLURM_CPUS_PER_TASK": "4", "SLURM_CPUS_ON_NODE": "16"}, 4),
+        ({"SLURM_CPUS_PER_TASK": "4", "SLURM_CPUS_ON_NODE": "16"}, 16),
+        ({"SLURM_CPUS_PER_TASK": "8", "SLURM_CPUS_ON_NODE": "32", "LOCAL_WORLD_SIZE": "4"}, 8),
+        (
+            {
+                "SLURM_CPUS_PER_TASK": "8",
+                "SLURM_STEP_TASKS_PER_NODE": "4",
+                "LOCAL_WORLD_SIZE": "2",
+                "TORCHELASTIC_RUN_ID": "none",
+            },
+            4,
+        ),
         ({"SLURM_CPUS_PER_TASK": "8", "LOCAL_WORLD_SIZE": "4"}, 2),
         ({"SLURM_CPUS_PER_TASK": "4", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}, 4),
         (

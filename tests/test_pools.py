@@ -146,7 +146,7 @@ def test_forkserver_forks_by_default_and_starts_fresh_when_asked_for(script):
         import hashlib, multiprocessing
         DIGEST = hashlib.sha256()
         def is_inherited():
-            return "left behind" not in repr(DIGEST)
+            return type(DIGEST).__name__ == "HASH"
         for context in (multiprocessing, multiprocessing):
             with context.Pool(1) as pool:
                 report(pool.apply(is_inherited))
@@ -212,9 +212,10 @@ def test_more_links_than_windows_can_wait_for_at_once(script):
     script.write(
         """
         from crossload._workers.crew import Crew, Policy
+        from crossload._workers.methods import Method
         from crossload._workers.seats import Endpoint, Job
         jobs = [Job(lambda seat: seat.put((seat.get(), os.getpid())), (Endpoint.INBOX,), {})] * 66
-        crew = Crew(jobs, "spawn", Policy("worker", str))
+        crew = Crew(jobs, Method.FRESH, Policy("worker", str))
         crew.start()
         for seat in range(66):
             crew.send(seat, seat)
@@ -264,6 +265,7 @@ def test_more_processes_than_windows_can_wait_for(script):
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor
         from crossload._workers.crew import Crew, Policy
+        from crossload._workers.methods import Method
         from crossload._workers.seats import Endpoint, Job
         with multiprocessing.Pool(66) as pool:
             report(sum(pool.map(abs, range(200))))
@@ -271,7 +273,7 @@ def test_more_processes_than_windows_can_wait_for(script):
             report(sum(executor.map(abs, range(200))))
         # A loader's crew, without 66 copies of torch.
         job = Job(lambda results: results.put(os.getpid()), (Endpoint.OUTBOX,), {})
-        crew = Crew([job] * 66, "spawn", Policy("worker", str))
+        crew = Crew([job] * 66, Method.FRESH, Policy("worker", str))
         crew.start()
         report(len({crew.receive() for _ in range(66)}))
         crew.kill()

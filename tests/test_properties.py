@@ -65,7 +65,9 @@ def plain(value):
 
 def through_parcel(value):
     packed = packing.pack_copy(value)
-    return list(parcel.unpack(packed.label, loading.Loading(packed.handles, packed.objects)))[0]  # noqa: RUF015
+    return list(
+        parcel.Unpacker().unpack(packed.label, loading.Loading(packed.handles, packed.objects))
+    )[0]  # noqa: RUF015
 
 
 @given(values)

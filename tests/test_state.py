@@ -184,23 +184,3 @@ def test_a_flag_of_a_library_that_the_worker_imports_late(script):
         """
     )
     assert script.run().results == [[[7, "Record"]]]
-
-
-def test_a_native_object_from_the_top_of_a_guarded_script_is_made_again(script):
-    script.write(
-        """
-        import multiprocessing, numpy as np
-        WIDTH = 1
-        double, changed = np.frompyfunc(lambda n: 2 * n, WIDTH, 1), None
-        triple = np.frompyfunc(lambda n: 3 * n, WIDTH, 1)
-        def work(name):
-            return (triple if name == "triple" else double)(2)
-        if __name__ == "__main__":
-            with multiprocessing.Pool(1) as pool:
-                report(pool.map(work, ["triple"]))
-                report(type(pool.apply_async(work, ["double"], error_callback=lambda e: report(str(e))).wait()).__name__)
-        """
-    )
-    remade, refusal, _ = script.run().results
-    assert remade == [6]
-    assert refusal.startswith("__main__.double (numpy.ufunc)")

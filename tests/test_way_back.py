@@ -108,7 +108,7 @@ def test_large_indices_with_large_batches_do_not_deadlock(method):
 
 
 @both_methods
-def test_an_exception_keeps_its_type_attributes_and_traceback(method):
+def test_an_exception_has_torchs_type_and_wording_and_keeps_its_attributes(method):
     class BadRow(Exception):
         def __init__(self, row, reason):
             super().__init__(f"row {row}: {reason}")
@@ -117,13 +117,12 @@ def test_an_exception_keeps_its_type_attributes_and_traceback(method):
     def raise_bad_row():
         raise BadRow(4, "no label")
 
-    with pytest.raises(BadRow, match=r"^row 4: no label$") as caught:
+    with pytest.raises(RuntimeError, match=r"(?s)Caught BadRow in .*row 4: no label") as caught:
         in_worker(raise_bad_row, method)
     assert caught.value.row == 4
     assert 'raise BadRow(4, "no label")' in "".join(traceback.format_exception(caught.value))
-    with pytest.raises(FileNotFoundError) as caught:
+    with pytest.raises(FileNotFoundError, match="Caught FileNotFoundError in DataLoader worker"):
         in_worker(lambda: open("no such file"), method)
-    assert (caught.value.errno, caught.value.filename) == (2, "no such file")
 
 
 @both_methods

@@ -1,17 +1,19 @@
 """The `crossload` command."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import __version__, _launch
+from . import __version__, _launch, _sources
 from ._options import Options
 
 _CHECK = "rehearse a stock script under the rules of other places"
 _DOCTOR = "show this machine's limits, and the budget that run would apply"
 _PLACES = ("macos", "windows", "py314", "cluster", "container")
+_CLOSED_PIPE = 141  # What a shell reports for SIGPIPE.
 
 
 class _Parser(argparse.ArgumentParser):
@@ -105,6 +107,8 @@ def _check(arguments: argparse.Namespace) -> int:
     from ._check.command import check
 
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not _sources.working_directory():
+        raise _launch.CannotRun("the working directory has been deleted; change to another", 2)
     return check(
         words or arguments.parser.error("give a script"),
         arguments.places,
@@ -131,13 +135,24 @@ def _target(arguments: argparse.Namespace) -> list[str]:
 
 def _run(arguments: argparse.Namespace) -> int:
     options = Options(arguments.device, arguments.threads, arguments.quiet)
-    return _launch.become(_launch.resolve(_target(arguments)), _launch.environment_for(options))
+    command = _launch.resolve(_target(arguments))
+    _launch.refuse_isolation(command)
+    return _launch.become(command, _launch.environment_for(options))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
     try:
-        return arguments.act(arguments)
-    except _launch.CannotRun as error:
-        print(f"crossload: {error}", file=sys.stderr)
-        return error.status
+        try:
+            arguments = _parser().parse_args(argv)
+            return arguments.act(arguments)
+        except _launch.CannotRun as error:
+            print(f"crossload: {error}", file=sys.stderr)
+            return error.status
+        finally:
+            if sys.stdout is not None:
+                sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain then.
+        for fd in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
+        return _CLOSED_PIPE

@@ -5,6 +5,7 @@ but their text is never shown.
 """
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import json
@@ -21,7 +22,8 @@ from . import __version__, _options
 from ._host import budget, limits, pools
 from ._host.limits import Limit
 from ._mirror.explanation import format_size
-from ._workers import methods
+from ._workers import methods, requests
+from ._workers.methods import Method
 
 JSON_VERSION = 1
 _LIBRARIES = """
@@ -43,7 +45,9 @@ def _devices(plan: budget.Budget) -> tuple[list[str], str | None]:
     """Those that torch offers, and why the list may be incomplete."""
     if importlib.util.find_spec("torch") is None:
         return ["cpu"], "torch is not installed"
-    pools.cap_worker_environment(1, os.environ)  # Importing must not start threads.
+    pools.apply(
+        functools.partial(pools.cap_worker_environment, 1)
+    )  # Importing must not start threads.
     try:
         import torch
 
@@ -81,7 +85,7 @@ def _system() -> str:
 def facts() -> dict[str, Any]:
     found = limits.read()
     plan = budget.plan(found, _options.current().threads)
-    method = methods.default_method()
+    method = requests.default_method()
     every_limit = {
         "cpus": found.cpus,
         "spare_tasks": found.tasks,
@@ -94,7 +98,9 @@ def facts() -> dict[str, Any]:
         "worker_processes": plan.tasks and plan.processes(plan.tasks.amount),
         "fresh_workers": plan.memory and plan.fresh_processes(sys.maxsize),
     }
-    set_by_user = sorted(name for name in os.environ if name.endswith("_THREADS"))
+    set_by_user = sorted(
+        name for name in os.environ if "_THREADS" in name and "CROSSLOAD" not in name
+    )
     devices, devices_note = _devices(plan)
     return {
         "version": JSON_VERSION,
@@ -102,7 +108,7 @@ def facts() -> dict[str, Any]:
         "python": f"{platform.python_implementation()} {platform.python_version()}",
         "system": _system(),
         "start_method": method,
-        "workers": "forked" if methods.choose(method) == methods.FORK else "fresh interpreters",
+        "workers": "forked" if methods.choose(method) is Method.FORK else "fresh interpreters",
         "devices": devices,
         "devices_note": devices_note,
         "libraries": _versions(),

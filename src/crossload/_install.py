@@ -6,9 +6,9 @@ from types import ModuleType
 from . import _extensions, _options, _patches, _sources
 from ._hooks import ImportHooks
 from ._host import pools
-from ._integrations import datasets, openings, threads, trainer
+from ._integrations import datasets, opencv, openings, threads, trainer
 from ._torch import seam
-from ._workers import seams
+from ._workers import programs, requests, seams
 
 _EXTENSIONS = {
     "sys": ["_integrations.settings"],
@@ -38,7 +38,16 @@ def get_ready() -> None:
             _extensions.offer(library, f"{__package__}.{module}")
     _sources.start_recording()
     openings.join(_hooks)
+    opencv.join(_hooks)
     _hooks.after("torch.utils.data.dataloader", seam.join)
+
+
+def _watch_libraries(is_pristine: bool) -> None:
+    """It costs a little at each import, so only where workers will not simply be forked."""
+    if requests.platform_default() != "fork":
+        from ._mirror.baseline import libraries
+
+        libraries.start(is_pristine=is_pristine)
 
 
 def _join_torch(torch: ModuleType) -> None:
@@ -54,6 +63,11 @@ def install() -> None:
     Call it first thing in a notebook; for a script, `crossload run` does it. Calling it again does
     nothing. It works after torch is imported too, though too late to save threads already started.
     """
+    start(is_pristine=False)
+
+
+def start(*, is_pristine: bool) -> None:
+    """`is_pristine`: the interpreter is still starting, so none of the user's code has run."""
     global _is_installed
     if _is_installed:
         return
@@ -64,6 +78,8 @@ def install() -> None:
     for part in (seams, datasets, trainer, threads):
         part.join(_hooks)
     _hooks.after("torch", _join_torch)
+    _hooks.after("subprocess", programs.join)
+    _watch_libraries(is_pristine)
 
 
 def uninstall() -> None:
@@ -78,7 +94,7 @@ def uninstall() -> None:
 
 def become_worker() -> None:
     """What a fresh interpreter is started with."""
-    install()
+    start(is_pristine=True)
     from ._workers import serve
 
     serve.main()

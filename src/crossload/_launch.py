@@ -1,14 +1,17 @@
 """`crossload run`: prepare the environment, then become the command."""
 
+import itertools
 import os
+import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _options
 from ._errors import CrossloadError
+from ._options import STARTUP_FOLDER
 
-STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
+_PYTHON = re.compile(r"(py|pypy|python)[\d.]*[dtw]?(\.exe)?", re.IGNORECASE)
 
 
 class CannotRun(CrossloadError):
@@ -24,7 +27,7 @@ def resolve(words: Sequence[str]) -> list[str]:
         if len(words) < 2:
             raise CannotRun("-m needs the name of a module", 2)
         return [sys.executable, *words]
-    if first.endswith((".py", ".pyw", ".pyz")) or os.path.isfile(
+    if first.lower().endswith((".py", ".pyw", ".pyz")) or os.path.isfile(
         os.path.join(first, "__main__.py")
     ):
         if not os.path.exists(first):
@@ -41,6 +44,43 @@ def resolve(words: Sequence[str]) -> list[str]:
     raise CannotRun(f"no such script or command: {first}", 127)
 
 
+def _interpreter_flags(words: Sequence[str]) -> Iterator[str]:
+    """The single letters that follow the first Python among `words`."""
+    rest = itertools.dropwhile(lambda word: not _PYTHON.fullmatch(os.path.basename(word)), words)
+    next(rest, None)
+    for word in rest:
+        if not word.startswith("-") or word in ("-", "--"):
+            return
+        for letter in word[1:] if word[1] != "-" else "":
+            if letter in "cm":
+                return
+            if letter in "WX":
+                if word.endswith(letter) and word.index(letter) == len(word) - 1:
+                    next(rest, None)
+                break
+            yield letter
+
+
+def _first_line(path: str) -> list[str]:
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(300)
+    except OSError:
+        return []
+    return os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+
+
+def refuse_isolation(command: Sequence[str]) -> None:
+    """crossload gets into an interpreter through PYTHONPATH and `site`."""
+    for words in (command, _first_line(command[0])):
+        for letter in sorted(set(_interpreter_flags(words)) & set("IES")):
+            raise CannotRun(
+                f"Python's -{letter} flag would keep crossload out of this run. "
+                "Drop the flag, or call crossload.install() at the top of the script",
+                2,
+            )
+
+
 def environment_for(
     options: _options.Options, base: Mapping[str, str] = os.environ
 ) -> dict[str, str]:
@@ -51,8 +91,9 @@ def environment_for(
         if entry != STARTUP_FOLDER
     ]
     environment["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *(path if any(path) else ())])
-    # As random as without crossload, but known, so that workers can share it.
-    environment["PYTHONHASHSEED"] = _options.hash_seed()
+    if not environment.get("PYTHONHASHSEED"):
+        # As random as without crossload, but known, so that workers can share it.
+        environment.update(_options.hidden_hash_seed(_options.random_hash_seed()))
     if options.threads:
         from ._host import budget, limits, pools
 

@@ -11,6 +11,7 @@ from ._notices import announce
 
 _ABSENT = object()
 _applied: list[tuple[Any, str, Any, Any]] = []
+_wrapped: set[tuple[int, str, str, str]] = set()
 
 
 def seam_moved(seam: str) -> None:
@@ -37,8 +38,15 @@ def wrap(
     if not callable(original) or not _accepts(original, parameters):
         seam_moved(f"{getattr(owner, '__name__', owner)}.{name}")
         return False
-    if any(o is owner and n == name for o, n, _, _ in _applied):
+    key = (
+        id(owner),
+        name,
+        getattr(wrapper, "func", wrapper).__qualname__,
+        getattr(wrapper, "func", wrapper).__module__,
+    )
+    if key in _wrapped:
         return True
+    _wrapped.add(key)
 
     declared = _declaration(owner, name)
     if isinstance(declared, classmethod):
@@ -68,6 +76,7 @@ def _accepts(function: Any, parameters: Iterable[str]) -> bool:
 
 def undo_all() -> None:
     """Put the originals back, except where someone else has since patched over ours."""
+    _wrapped.clear()
     while _applied:
         owner, name, original, ours = _applied.pop()
         if vars(owner).get(name) is not ours:

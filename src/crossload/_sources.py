@@ -8,6 +8,7 @@ import functools
 import os
 import site
 import sys
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any, NamedTuple
@@ -21,7 +22,32 @@ class Source(NamedTuple):
     cwd: str  # Top-level statements may open relative paths.
 
 
+class Text(NamedTuple):
+    data: bytes
+    cwd: str
+
+
 loaded: dict[str, Source] = {}
+texts: dict[str, Text] = {}  # By absolute path, for code that must be run a statement at a time.
+on_load: list[Callable[[str], None]] = []  # Told the name of each module of the user's.
+
+
+def working_directory() -> str:
+    """Empty if it has been deleted."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+def text_of(path: str) -> Text | None:
+    """The file as it was when first asked about."""
+    with contextlib.suppress(OSError, ValueError):
+        path = os.path.abspath(path)
+        if path not in texts and os.path.isfile(path):  # Reading a pipe would use it up.
+            with open(path, "rb") as file:
+                texts[path] = Text(file.read(), working_directory())
+    return texts.get(path)
 
 
 def _holds_installed_packages(folder: str) -> bool:
@@ -30,9 +56,8 @@ def _holds_installed_packages(folder: str) -> bool:
         names = os.listdir(folder)
     except (OSError, TypeError):
         return False
-    return sum(name.endswith(".dist-info") for name in names) > 1 and not os.path.samefile(
-        folder, "."
-    )
+    records = sum(name.endswith(".dist-info") for name in names)
+    return records > 1 and os.path.realpath(folder) != working_directory()
 
 
 @functools.cache
@@ -55,13 +80,18 @@ def is_library_file(path: str) -> bool:
 def _get_code(original: Any, loader: SourceFileLoader, name: str) -> CodeType | None:
     code = original(loader, name)
     if code is not None and not is_library_file(path := os.fspath(loader.path)):
-        with contextlib.suppress(OSError):  # The working directory may be gone.
-            loaded[name] = Source(code, path, os.getcwd())
+        loaded[name] = Source(code, path, working_directory())
+        texts.pop(path, None)  # It may be a reload.
+        text_of(path)
+        for listener in on_load:
+            listener(name)
     return code
 
 
 def start_recording() -> None:
     _patches.wrap(SourceFileLoader, "get_code", _get_code)
+    if script := getattr(sys.modules.get("__main__"), "__file__", None) or sys.argv[0]:
+        text_of(script)
     for name, module in list(sys.modules.items()):
         loader = vars(module).get("__loader__") if type(module) is type(sys) else None
         if type(loader) is not SourceFileLoader or name == "__main__" or name in loaded:

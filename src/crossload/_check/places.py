@@ -52,7 +52,10 @@ def impose(place: Place) -> contextlib.ExitStack:
 
     def choose_method(context: Any) -> None:
         known = context._concrete_contexts
-        assign(context._default_context, "_default_context", known[place.method])
+        # multiprocess has not followed Python's change to spawn on macOS.
+        keeps_fork = place.name == "macos" and context.__name__ == "multiprocess.context"
+        method = "fork" if keeps_fork and "fork" in known else place.method
+        assign(context._default_context, "_default_context", known[method])
         # Changing the default is not enough once something has used it.
         assign(context._default_context, "_actual_context", None)
         if place.name == "windows":

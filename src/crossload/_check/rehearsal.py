@@ -138,6 +138,8 @@ class Stage:
             # The same in every rehearsal, so that the order of a set is not mistaken for a fault.
             "PYTHONHASHSEED": _options.hash_seed(),
         }
+        if cured and "PYTHONHASHSEED" not in os.environ:
+            environment.update(_options.hidden_hash_seed(_options.hash_seed()))
         if limits.prefix:  # It may run as another user.
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
         if cured:

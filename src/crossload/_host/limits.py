@@ -49,7 +49,8 @@ def read(environment: Mapping[str, str] = os.environ) -> Limits:
         tasks=[*(Limit(*found) for found in cgroups.spare_tasks(groups)), *_spare_user_tasks()],
         memory=[
             *(Limit(*found) for found in cgroups.spare_memory(groups)),
-            *scheduler_memory(environment),
+            *map(_less_what_is_used, scheduler_memory(environment)),
+            *_spare_commit(),
         ],
         ranks=ranks,
     )
@@ -59,6 +60,12 @@ def visible_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def default_threads(cores: int) -> int:
+    """torch and MKL start one for each physical core, so a cap above that would raise it."""
+    has_siblings = cgroups.read_text("/sys/devices/system/cpu/smt/active").strip() == "1"
+    return max(cores // 2, 1) if has_siblings and cores == os.cpu_count() else cores
 
 
 def count(text: str | None) -> int | None:
@@ -82,15 +89,22 @@ def _slurm_tasks_here(environment: Mapping[str, str]) -> int | None:
 
 def local_ranks(environment: Mapping[str, str]) -> Limit:
     found = [Limit(n, name) for name in _RANK_VARIABLES if (n := count(environment.get(name)))]
-    if tasks := _slurm_tasks_here(environment):
+    tasks = _slurm_tasks_here(environment)
+    if tasks and "TORCHELASTIC_RUN_ID" in environment:  # Each of srun's tasks is a torchrun.
+        each = count(environment.get("LOCAL_WORLD_SIZE")) or 1
+        return Limit(tasks * each, "SLURM_TASKS_PER_NODE and LOCAL_WORLD_SIZE")
+    if tasks:
         found.append(Limit(tasks, "SLURM_TASKS_PER_NODE"))
     return max(found, default=Limit(1, "no launcher"))
 
 
 def scheduler_cpus(environment: Mapping[str, str]) -> Iterator[Limit]:
     """The CPUs that a batch scheduler gave this job on this host, for all its local ranks."""
-    if each := count(environment.get("SLURM_CPUS_PER_TASK")):
-        yield Limit(each * (_slurm_tasks_here(environment) or 1), "SLURM_CPUS_PER_TASK")
+    tasks = _slurm_tasks_here(environment)
+    # Outside an srun step, a batch script has the CPUs of all the tasks on its node.
+    is_whole_node = tasks is None and count(environment.get("SLURM_CPUS_ON_NODE"))
+    if not is_whole_node and (each := count(environment.get("SLURM_CPUS_PER_TASK"))):
+        yield Limit(each * (tasks or 1), "SLURM_CPUS_PER_TASK")
     elif on_node := count(environment.get("SLURM_CPUS_ON_NODE")):
         yield Limit(on_node, "SLURM_CPUS_ON_NODE")
     for name in ("NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC", "NSLOTS"):
@@ -111,6 +125,27 @@ def scheduler_memory(environment: Mapping[str, str]) -> Iterator[Limit]:
         cpus = count(environment.get("SLURM_CPUS_ON_NODE"))
         if cpus:
             yield Limit(megabytes * cpus << 20, "SLURM_MEM_PER_CPU")
+
+
+def _less_what_is_used(total: Limit) -> Limit:
+    """By this process, which stands for each of the ranks. Slurm itself may be counting nothing."""
+    kilobytes = count(_status_field(cgroups.read_text("/proc/self/status"), "RssAnon")) or 0
+    used = (kilobytes << 10) * local_ranks(os.environ).amount
+    return Limit(max(total.amount - used, 0), total.source)
+
+
+def _spare_commit() -> list[Limit]:
+    """Windows does not overcommit. macOS does, but only swaps once its memory is full."""
+    if sys.platform == "win32":
+        from .._os import windows
+
+        return [Limit(windows.spare_commit(), "the commit limit (RAM and paging file)")]
+    if sys.platform == "darwin":
+        import psutil
+
+        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        return [Limit(memory.total - memory.wired + swap.free, "this machine's memory")]
+    return []
 
 
 def _status_field(status: str, name: str) -> str:

@@ -1,14 +1,14 @@
 """Cap native thread pools: through the environment before they load, and by call afterwards.
 
 Variables are set just before the first library that reads them is imported, so that whatever the
-script assigns on its first lines is seen, and wins unless it cannot fit.
+script assigns on its first lines is seen, and wins unless it cannot fit. No cap raises a count.
 """
 
 import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -16,16 +16,17 @@ from .. import _patches
 from .._hooks import ImportHooks
 from .._notices import announce
 from . import budget as budgets
+from . import limits, variables
 from .budget import Budget
 from .limits import count
 
+_OPENMP = "OMP_NUM_THREADS"  # Also read by MKL, every OpenBLAS and Arrow's CPU pool.
 _SIZES = (
-    "OMP_NUM_THREADS",  # Also read by MKL, every OpenBLAS, numexpr and Arrow's CPU pool.
+    _OPENMP,
     "VECLIB_MAXIMUM_THREADS",
     "RAYON_NUM_THREADS",
     "POLARS_MAX_THREADS",
     "OPENCV_FOR_THREADS_NUM",
-    "NUMBA_NUM_THREADS",
 )
 # These beat OMP_NUM_THREADS. Setting them would override a user who set only that one.
 _OVERRIDES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -36,37 +37,43 @@ _LIBRARIES = (
     *("numpy", "scipy", "torch", "sklearn", "tokenizers", "tiktoken", "safetensors", "pyarrow"),
     *("polars", "numexpr", "cv2", "numba", "faiss", "hf_xet"),
 )
-_OURS = "CROSSLOAD_CAPPED"  # What we set, so that a child process can tell it from the user's.
-_READ_AGAIN_LATER = {"NUMBA_NUM_THREADS": "numba"}  # It raises if this changes once it runs.
+_MOST_FOR_NUMEXPR = 16  # Its own default stops there.
+_NUMBA = "NUMBA_NUM_THREADS"
+Environment = dict[str, str]
 
 
-def cap_environment(budget: Budget, environment: MutableMapping[str, str] = os.environ) -> None:
-    ours = dict(pair.split("=", 1) for pair in environment.get(_OURS, "").split() if "=" in pair)
-    forced = budget.threads is not None and budget.threads.source == "--threads"
-    cap = budget.threads.amount if budget.threads else budget.cores
-    before = dict(ours)
+def _set(environment: Environment, name: str, value: object) -> None:
+    environment[name] = str(value)
+    ours = {**variables.listed_in(environment), name: value}
+    environment[variables.OURS] = " ".join(f"{name}={value}" for name, value in ours.items())
+
+
+def _cap_of(budget: Budget) -> int:
+    return budget.threads.amount if budget.threads else budget.cores
+
+
+def cap_environment(budget: Budget, environment: Environment) -> None:
+    ours, cap = variables.listed_in(environment), _cap_of(budget)
+    is_forced = budget.threads is not None and budget.threads.source == "--threads"
     for name in (*_SIZES, *_OVERRIDES):
         text = environment.get(name, "")
         chosen = count(text.partition(",")[0])
-        if environment is os.environ and _READ_AGAIN_LATER.get(name) in sys.modules:
-            continue
         if chosen is None:
-            if budget.threads is None or name in _OVERRIDES:
-                continue
+            is_due = budget.threads is not None and name not in _OVERRIDES
         elif ours.get(name) == text:
-            if chosen <= cap:
-                continue
-        elif not budget.fits(chosen):
-            _announce_too_many(f"{name}={chosen}", cap, budget)
-        else:
-            continue
-        environment[name] = ours[name] = str(cap)
+            is_due = chosen > cap
+        elif is_due := not budget.fits(chosen):
+            _announce_too_many(f"{name}={chosen}", budget)
+        if is_due:
+            is_by_core = name == _OPENMP and not is_forced
+            _set(
+                environment,
+                name,
+                min(cap, limits.default_threads(budget.cores)) if is_by_core else cap,
+            )
     if budget.is_short_of_tasks:
         _spare_helper_threads(cap, environment)
-    if ours == before:
-        return
-    environment[_OURS] = " ".join(f"{name}={value}" for name, value in ours.items())
-    if budget.threads and not before and not forced:
+    if budget.threads and not ours and variables.listed_in(environment) and not is_forced:
         announce(
             "thread cap",
             f"native thread pools get {cap} of the {budget.cores} visible cores each, "
@@ -74,33 +81,47 @@ def cap_environment(budget: Budget, environment: MutableMapping[str, str] = os.e
         )
 
 
-def force_environment(budget: Budget, environment: MutableMapping[str, str]) -> None:
+def force_environment(budget: Budget, environment: Environment) -> None:
     """For `--threads`, which is a newer choice than the shell's variables."""
-    for name in (*_SIZES, *_OVERRIDES, _OURS):
+    for name in (*_SIZES, *_OVERRIDES, _NUMBA, variables.OURS):
         environment.pop(name, None)
     cap_environment(budget, environment)
+    del environment[variables.OURS]
 
 
-def _spare_helper_threads(cap: int, environment: MutableMapping[str, str]) -> None:
-    for name, usual in _WAITING.items():
-        environment.setdefault(name, str(min(max(cap, 2), usual)))
-    for name in _NO_BACKGROUND_THREAD:
-        environment.setdefault(name, "background_thread:false")
+def _spare_helper_threads(cap: int, environment: Environment) -> None:
+    wanted = {name: min(max(cap, 2), usual) for name, usual in _WAITING.items()}
+    for name, value in {
+        **wanted,
+        **dict.fromkeys(_NO_BACKGROUND_THREAD, "background_thread:false"),
+    }.items():
+        if name not in environment:
+            _set(environment, name, value)
     if cap == 1:  # Even a pool of one is a thread.
-        environment["TOKENIZERS_PARALLELISM"] = "false"
+        _set(environment, "TOKENIZERS_PARALLELISM", "false")
 
 
-def _announce_too_many(setting: str, cap: int, budget: Budget) -> None:
+def _announce_too_many(setting: str, budget: Budget) -> None:
     source = budget.tasks.source if budget.tasks else ""
-    announce("too many threads", f"{setting} does not fit {source}; using {cap}")
+    announce("too many threads", f"{setting} does not fit {source}; using {_cap_of(budget)}")
 
 
-def cap_worker_environment(threads: int, environment: MutableMapping[str, str]) -> None:
+def cap_worker_environment(threads: int, environment: Environment) -> None:
     for name in (*_SIZES, *_OVERRIDES):
         chosen = count(environment.get(name))
-        if name not in _READ_AGAIN_LATER and (chosen > threads if chosen else name in _SIZES):
-            environment[name] = str(threads)
+        if chosen > threads if chosen else name in _SIZES:
+            _set(environment, name, threads)
     _spare_helper_threads(threads, environment)
+
+
+def apply(cap: Callable[[Environment], None]) -> None:
+    """Cap this process's own environment."""
+    before = variables.everything()
+    after = dict(before)
+    cap(after)
+    changed = dict(after.items() - before.items())
+    os.environ.update({name: changed[name] for name in changed if name in os.environ})
+    variables.hide(changed)
 
 
 def cap_loaded_pools(
@@ -140,39 +161,87 @@ _RESIZABLE = (
 )
 
 
-def _guard_setters(names: tuple[str, ...], budget: Budget, module: ModuleType) -> None:
-    def set_threads(original: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], int) and not budget.fits(args[0]):
-            cap = budget.threads.amount if budget.threads else budget.cores
-            _announce_too_many(f"{module.__name__}.{original.__name__}({args[0]})", cap, budget)
-            args = (cap, *args[1:])
-        return original(*args, **kwargs)
+def _set_threads(library: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+    budget = budgets.for_threads()
+    if args and isinstance(args[0], int) and not budget.fits(args[0]):
+        _announce_too_many(f"{library}.{original.__name__}({args[0]})", budget)
+        args = (_cap_of(budget), *args[1:])
+    return original(*args, **kwargs)
 
-    for name in names:
-        _patches.wrap(module, name, set_threads)
+
+def _guard_setters(names: tuple[str, ...], module: ModuleType) -> None:
+    for name in names if budgets.for_threads().is_short_of_tasks else ():
+        _patches.wrap(module, name, functools.partial(_set_threads, module.__name__))
+
+
+def _before_numexpr() -> None:
+    """It reads `os.environ` as it is imported, and any value there lifts its own cap."""
+    budget, name = budgets.for_threads(), "NUMEXPR_NUM_THREADS"
+    is_chosen = any(n in os.environ for n in (name, "NUMEXPR_MAX_THREADS", _OPENMP))
+    if budget.threads and not is_chosen:
+        cap = min(count(variables.everything().get(_OPENMP)) or budget.cores, _MOST_FOR_NUMEXPR)
+        os.environ[name] = _lent_to_numexpr[name] = str(cap)
+
+
+_lent_to_numexpr: dict[str, str] = {}
+
+
+def _after_numexpr(_: ModuleType) -> None:
+    while _lent_to_numexpr:
+        os.environ.pop(_lent_to_numexpr.popitem()[0], None)
+
+
+def _before_numba() -> None:
+    """Its variable is a ceiling too, so it is only as low as a task limit makes it."""
+    budget = budgets.for_threads()
+    if not budget.fits(count(os.environ.get(_NUMBA)) or budget.cores):
+        os.environ[_NUMBA] = _lent_to_numba[_NUMBA] = str(budget.most_threads)
+
+
+_lent_to_numba: dict[str, str] = {}
+
+
+def _launch_numba(parallel: Any, original: Any) -> None:
+    was_running = parallel._is_initialized
+    original()
+    cap = count(variables.everything().get("RAYON_NUM_THREADS"))
+    is_chosen = _NUMBA in os.environ and not _lent_to_numba
+    if not was_running and cap and not is_chosen and cap < parallel.get_num_threads():
+        parallel.set_num_threads(cap)
+
+
+def _join_numba(parallel: Any) -> None:
+    if budgets.for_threads().threads:
+        _patches.wrap(parallel, "_launch_threads", functools.partial(_launch_numba, parallel))
 
 
 def fit(hooks: ImportHooks) -> None:
     """Keep the pools of this process within its budget, whenever their libraries load."""
-    # Read once: the threads that the first library starts are part of the plan.
-    budget = functools.cache(budgets.current)
+    variables.hide_inherited()
+
+    def cap() -> None:
+        apply(functools.partial(cap_environment, budgets.for_threads()))
+
     for library in _LIBRARIES:
-        hooks.before(library, lambda: cap_environment(budget()))
-
-    def guard(names: tuple[str, ...], module: ModuleType) -> None:
-        if budget().is_short_of_tasks:
-            _guard_setters(names, budget(), module)
-
-    for library, _, setter in _RESIZABLE:
-        also = {"torch": ("set_num_interop_threads",), "pyarrow": ("set_io_thread_count",)}
-        hooks.after(library, functools.partial(guard, (setter, *also.get(library, ()))))
-    if any(library in sys.modules for library in _LIBRARIES) and (threads := budget().threads):
+        hooks.before(library, cap)
+    hooks.before("numexpr", _before_numexpr)
+    hooks.after("numexpr", _after_numexpr)
+    hooks.before("numba", _before_numba)
+    hooks.after("numba.np.ufunc.parallel", _join_numba)
+    setters: dict[str, tuple[str, ...]] = {library: (setter,) for library, _, setter in _RESIZABLE}
+    setters["torch"] += ("set_num_interop_threads",)
+    setters["pyarrow"] += ("set_io_thread_count",)
+    for library, names in {**setters, "numba": ("set_num_threads",)}.items():
+        hooks.after(library, functools.partial(_guard_setters, names))
+    if any(library in sys.modules for library in _LIBRARIES):
+        budget = budgets.for_threads()
         chosen = {count(os.environ.get(name)) for name in (*_SIZES, *_OVERRIDES)}
-        cap_environment(budget())
-        cap_loaded_pools(
-            threads.amount,
-            keep=lambda n: budget().fits(n) and (n in chosen or n < budget().cores // 2),
-        )
+        if budget.threads:
+            cap()
+            cap_loaded_pools(
+                budget.threads.amount,
+                keep=lambda n: budget.fits(n) and (n in chosen or n < budget.cores // 2),
+            )
 
 
 def raise_open_file_limit() -> None:

@@ -16,6 +16,14 @@ def _address(array: Any) -> int:
     return array.__array_interface__["data"][0]
 
 
+def _is_simple(dtype: Any) -> bool:
+    return bool(dtype.isnative and dtype.fields is None)
+
+
+def _in_order(buffer: Any, shape: Any, dtype: Any, order: str) -> Any:
+    return np.ndarray(shape, dtype, buffer, order=order)
+
+
 @reduces(np.ndarray)
 def _reduce_array(pickler: Pickler, array: Any) -> Reduction:
     kind = type(array)
@@ -23,16 +31,18 @@ def _reduce_array(pickler: Pickler, array: Any) -> Reduction:
         array.dtype.hasobject
         or not array.nbytes
         or (kind is not np.ndarray and instances.pickles_itself(kind))
+        # NumPy's pickle has its own rules for these, and a batch follows them.
+        or (pickler.is_message and (kind is not np.ndarray or not _is_simple(array.dtype)))
     ):
         return instances.reduce_as_asked(pickler, array)
     own = paths.attributes(array) or None
     if pickler.is_message:
-        if kind is np.memmap:  # Only the data goes back, as with stock.
-            own = dict.fromkeys(own or ())
         if not array.flags.forc:
             array = np.array(array, order="C")
         buffer = pickler.memory(_address(array), array.nbytes, array)
-        layout = (array.shape, array.dtype, 0, array.strides, True)
+        # A length of one may have any stride, and the copy that pickle makes has the usual one.
+        is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+        return _in_order, (buffer, array.shape, array.dtype, "F" if is_fortran else "C")
     else:
         buffer, start = _beneath(pickler, array)
         if buffer is None:

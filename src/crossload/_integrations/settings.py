@@ -4,8 +4,9 @@ import contextlib
 import sys
 from typing import Any
 
-from .._mirror.adapters import carry
+from .._mirror.adapters import carry, reuse_checks
 from .._shipping import paths
+from .opencv import generator
 
 
 def _get_opencv(cv2: Any) -> tuple[int, bool]:
@@ -45,6 +46,8 @@ def _get_matplotlib(matplotlib: Any) -> dict[str, Any]:
 
 
 carry("cv2", "threads", _get_opencv, _set_opencv)
+carry("cv2", "seed", lambda _: generator.seed, lambda _, seed: generator.start_job(seed))
+reuse_checks.append(generator.can_start_again)
 carry("pandas", "options", _get_pandas, _set_pandas)
 carry("sklearn", "config", lambda m: m.get_config(), lambda m, config: m.set_config(**config))
 carry(

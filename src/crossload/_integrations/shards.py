@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from .._errors import RemoteTraceback
 from .._notices import announce
-from .._workers import methods, seats
+from .._workers import methods, requests, seats
 from .._workers.crew import Crew, Policy
+from .._workers.methods import Method
 from .._workers.seats import Endpoint, Job, NeedsFreshProcess
 
 _POLICY = Policy("datasets worker", lambda *_: "processing its shard", repeats_results=False)
@@ -52,11 +53,10 @@ def run(
     size = min(size or os.cpu_count() or 1, len(shards))
     changed = {name: value for name, value in environment.items() if os.environ.get(name) != value}
     roots = {**shards[0], "shards": shards, "task": function}
-    method = methods.choose(method or methods.default_method("multiprocess"), lambda: roots)
-    if method == methods.FRESH:
-        announce(
-            "fresh workers", "workers get this process's state instead of running the script again"
-        )
+    # dill sends functions with their globals whatever the method, so that is what they expect.
+    chosen = methods.choose(method or requests.default_method("multiprocess"))
+    if chosen is Method.FRESH:
+        announce("fresh workers", "workers get this process's state, as after a fork")
     jobs = [
         Job(
             _work,
@@ -65,7 +65,7 @@ def run(
         )
         for seat in range(size)
     ]
-    crew = Crew(jobs, method, _POLICY)
+    crew = Crew(jobs, chosen, _POLICY)
     try:
         crew.start()
         for shard in range(len(shards)):

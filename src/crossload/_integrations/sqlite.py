@@ -1,5 +1,6 @@
 """SQLite: a connection to a file is opened again; one to memory is copied, as a fork would."""
 
+import contextlib
 import os
 import sqlite3
 from typing import Any
@@ -62,7 +63,19 @@ def _reduce_connection(pickler: Pickler, connection: sqlite3.Connection) -> Redu
     options = dict(zip(("timeout", "detect_types"), opening.args, strict=False)) | opening.kwargs
     options = {name: options[name] for name in ("timeout", "detect_types") if name in options}
     arguments = (type(connection), sources, pragmas, attributes, options)
-    return instances.guarded((_connect, arguments), type(connection))
+    connect = _connect_without_callbacks if _has_callbacks(connection) else _connect
+    return instances.guarded((connect, arguments), type(connection))
+
+
+def _has_callbacks(connection: sqlite3.Connection) -> bool:
+    """Functions, aggregates or collations beyond those of a new connection."""
+    queries = ("pragma function_list", "pragma collation_list")
+    with contextlib.closing(sqlite3.Connection(":memory:")) as new:
+        return any(len(_ask(connection, query)) > len(_ask(new, query)) for query in queries)
+
+
+def _connect_without_callbacks(*arguments: Any) -> sqlite3.Connection:
+    return loading.mark_incomplete(_connect(*arguments))
 
 
 def _is_same(opening: openings.Opening, path: str) -> bool:

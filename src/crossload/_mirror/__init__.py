@@ -1,4 +1,5 @@
-"""Give a fresh interpreter the state that a forked one would have, without running the script.
+"""Give a fresh interpreter the state that a forked one would have, starting from what stock spawn
+has.
 
-The mirror compares and carries; it never replays the script's statements.
+The worker runs the top level of a guarded script, less its effects. The mirror only adds to that.
 """

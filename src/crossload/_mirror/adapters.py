@@ -6,13 +6,14 @@ Each pair takes the module that it is about, so registering one imports nothing.
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from .. import _extensions
 from .._shipping import origins
 from . import interpreter
+from .ownership import Ownership
 
 
 class Adapter(NamedTuple):
@@ -21,8 +22,11 @@ class Adapter(NamedTuple):
     set: Callable[[Any, Any], object]
 
 
-carried: dict[str, Adapter] = {}  # From the parent to each fresh worker.
+carried: dict[str, Adapter] = {}  # From the parent to each fresh worker that takes its state.
+repairs: dict[str, Adapter] = {}  # To every fresh worker.
+of_processes: dict[str, Adapter] = {}  # To a `Process` or a pool's worker, but not a loader's.
 per_worker: dict[str, Adapter] = {}  # Swapped when several workers take turns in one process.
+reuse_checks: list[Callable[[], bool]] = []
 
 
 def carry(
@@ -54,9 +58,32 @@ def read(adapters: dict[str, Adapter]) -> dict[str, tuple[str, Any]]:
     return values
 
 
-def write(adapters: dict[str, Adapter], name: str, value: Any, module: ModuleType) -> None:
+def write(name: str, value: Any, module: ModuleType) -> None:
     _extensions.load()
-    adapters[name].set(module, value)
+    (carried.get(name) or repairs.get(name) or of_processes[name]).set(module, value)
+
+
+def swap_in(values: dict[str, tuple[str, Any]]) -> None:
+    _extensions.load()
+    for name, (module, value) in values.items():
+        per_worker[name].set(sys.modules[module], value)
+
+
+@contextlib.contextmanager
+def unchanged() -> Iterator[None]:
+    """Around code that the parent ran long ago, and whose settings it may have changed since."""
+    settings, own, path = read(carried), read(per_worker), list(sys.path)
+    try:
+        yield
+    finally:
+        for name, (module, value) in settings.items():
+            write(name, value, sys.modules[module])
+        swap_in(own)
+        sys.path[:] = path
+
+
+def can_be_restored() -> bool:
+    return all(check() for check in reuse_checks)
 
 
 def _get_filters(warnings: Any) -> list[tuple[Any, ...]]:
@@ -115,6 +142,24 @@ def _set_start_method(context: Any, method: str | None) -> None:
     context._default_context._actual_context = context._concrete_contexts.get(method)
 
 
+def _get_handlers(signal: Any) -> dict[int, Any]:
+    """The script's own. A library's belong to what that library is running in this process."""
+    handlers = {int(number): signal.getsignal(number) for number in signal.valid_signals()}
+    ownership = Ownership()
+    return {
+        number: handler
+        for number, handler in handlers.items()
+        if isinstance(handler, signal.Handlers) or ownership.holds_users(handler, 3)
+    }
+
+
+def _set_handlers(signal: Any, handlers: dict[int, Any]) -> None:
+    for number, handler in handlers.items():
+        if signal.getsignal(number) not in (None, handler):
+            signal.signal(number, handler)
+
+
+of_processes["signal: handlers"] = Adapter("signal", _get_handlers, _set_handlers)
 carry("warnings", "filters", _get_filters, _set_filters)
 carry(
     "warnings",

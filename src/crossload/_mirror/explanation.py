@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from .._shipping import instances, paths, registry
 from . import interpreter, packing
+from .baseline import libraries
+from .pickler import MirrorPickler
 
 _FATES = ("left behind", "reopened", "shared", "fetched on use", "copied")
 _MOST_LINES_OF_ONE_FATE = 12
@@ -54,7 +56,7 @@ class Explanation:
         )
 
 
-class _Rehearsal(packing.MirrorPickler):
+class _Rehearsal(MirrorPickler):
     is_rehearsal = True
 
     def __init__(self, *, flat: bool) -> None:
@@ -118,7 +120,7 @@ def _has_own_state(value: Any) -> bool:
 
 def explain(obj: Any) -> Explanation:
     with packing.lock:
-        packing.libraries.refresh()
+        libraries.start()
         try:
             return Explanation(_explain(_roots_of(obj), flat=False))
         except RecursionError:

@@ -1,4 +1,4 @@
-"""The outline of an interpreter: its environment, paths and imports. It precedes every parcel."""
+"""The outline of an interpreter: its environment, paths, script and imports. It precedes a job."""
 
 import contextlib
 import functools
@@ -7,42 +7,49 @@ import importlib.util
 import marshal
 import multiprocessing.process
 import os
+import pickle
 import sys
+import time
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any, NamedTuple
 
-from .. import _sources
-from .._shipping import origins
-from .._shipping.origins import Origin
+import psutil
 
-# Slow to import, and known to register nothing with other libraries that a worker depends on.
-# A worker imports these only as far as its job refers to them; everything else it imports at once.
-_ON_DEMAND = frozenset(
-    """
-    torch torchgen functorch triton sympy mpmath networkx transformers accelerate datasets peft trl
-    sentence_transformers setfit evaluate diffusers kernels huggingface_hub lightning torchmetrics
-    pytorch_lightning lightning_fabric lightning_utilities sklearn scipy pandas pyarrow narwhals
-    matplotlib seaborn wandb mlflow tensorboard tensorflow keras jax ray rich pygments aiohttp httpx
-    httpx2 httpcore httpcore2 anyio h11 jinja2
-    IPython ipykernel jupyter_client jupyter_core comm traitlets zmq tornado jedi parso debugpy
-    prompt_toolkit stack_data matplotlib_inline pytest _pytest hypothesis crossload
-    """.split()
-)
-_NEVER = ("pydev", "_pydev", "sitecustomize", "usercustomize", "antigravity", "this", "readline")
+from .. import _sources
+from .._shipping import callables, lazy, origins, paths
+from .._shipping.origins import Origin
+from . import guesses, script
+from .script import Script
+from .top_level import Values, silenced
+
+_NEVER = ("sitecustomize", "usercustomize", "this")
 _SHELL_ATTRIBUTES = ("__name__", "__file__", "__package__", "__doc__", "__path__")
+_NOT_STARTED = object()
+_CLOCK_SLACK = 2.0  # Seconds. Some file systems keep times no finer than that.
 
 
 class Outline(NamedTuple):
     environment: dict[str, str]
     path: list[str]
-    cwd: str | None
+    cwd: str
     argv: list[str]
     authkey: bytes
     shells: dict[str, dict[str, Any]]  # Modules that are filled by value, never imported.
-    sources: dict[str, tuple[bytes, str, str]]
+    sources: dict[str, tuple[bytes, str, str, _sources.Text | None]]
+    values: dict[str, Values]
     imports: list[str]
+    packages: set[str]  # All that the parent has imported.
+    script: Script | None
+    own_method: str | None  # The start method, if the script asked for it by name.
+    preloaded: list[str]  # What a fork server would have imported.
+    started: float  # When the parent did.
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the worker keeps its own state, rather than taking on the parent's."""
+        return self.own_method is not None
 
 
 class Knowledge:
@@ -52,9 +59,15 @@ class Knowledge:
         self.sources: dict[str, types.CodeType] = {}
         self.imports: set[str] = set()
         self.tables: dict[str, bytes] = {}
+        self.start: object = _NOT_STARTED  # What it ran as it started, and under which conditions.
+        self.environment: dict[str, str] | None = None  # What it depends on, if it does.
 
-    def is_outdated(self) -> bool:
-        """A module that was reloaded here cannot be unloaded there."""
+    def is_outdated(self, is_own: bool) -> bool:
+        """A module that was reloaded here cannot be unloaded there, nor a top level run again."""
+        if self.start != _start_of(script.current(), is_own):
+            return True
+        if self.environment is not None and self.environment != dict(os.environ):
+            return True
         return any(
             name in origins.by_value or _sources.loaded[name].code != code
             for name, code in self.sources.items()
@@ -66,26 +79,32 @@ class Knowledge:
         return new
 
 
+def _start_of(main: Script | None, is_own: bool) -> object:
+    if is_own:
+        return (
+            main and main.path,
+            dict(os.environ),
+            [*sys.argv, *sys.path, _sources.working_directory()],
+        )
+    return (main.path, main.line) if main and main.is_guarded else None
+
+
 class Modules(NamedTuple):
     eager: list[str]
     on_demand: list[str]
     imported: list[str]  # The user's.
     by_value: list[str]
+    packages: set[str]
 
     @property
     def users(self) -> list[str]:
         return [*self.by_value, *self.imported]
 
 
-_sorted_libraries: dict[str, int] = {}
-
-
-def _sort_library(name: str, module: Any) -> int:
-    """An index into `Modules`, or -1 for a module that workers should not import."""
-    spec = origins.namespace_of(module).get("__spec__")
-    if spec is None or name.startswith(_NEVER[:2]) or name in _NEVER or name.endswith(".__main__"):
-        return -1
-    return int(name.partition(".")[0] in _ON_DEMAND)
+def _can_be_imported(name: str, module: Any) -> bool:
+    if origins.namespace_of(module).get("__spec__") is None or name.endswith(".__main__"):
+        return False
+    return not name.startswith(guesses.ACTS_ON_IMPORT)
 
 
 def survey() -> Modules:
@@ -94,88 +113,124 @@ def survey() -> Modules:
 
 @functools.lru_cache(maxsize=1)
 def _survey(names: tuple[str, ...], by_value_count: int) -> Modules:
-    found = Modules([], [], [], [])
+    found = Modules([], [], [], [], set(map(origins.package_of, names)))
     for name in names:
         module = sys.modules.get(name)
-        group = _sorted_libraries.get(name)
-        if group is None:
-            if not origins.is_module(module) or name in _NEVER:
-                continue
-            origin = origins.of_module(name)
-            if origin is Origin.LIBRARY:
-                group = _sorted_libraries[name] = _sort_library(name, module)
-            elif origin is Origin.IMPORTED:
-                found.eager.append(name)
-                group = 2
-            else:
-                group = 3 if not name.startswith(("_cython", "cython_")) else -1
-        if group >= 0:
-            found[group].append(name)
+        if not origins.is_module(module) or name in _NEVER:
+            continue
+        origin = origins.of_module(name)
+        if origin is Origin.IMPORTED:
+            found.imported.append(name)
+        elif origin is Origin.BY_VALUE:
+            if not name.startswith(("_cython", "cython_")):
+                found.by_value.append(name)
+        elif _can_be_imported(name, module):
+            is_slow = origins.package_of(name) in guesses.ON_DEMAND
+            (found.on_demand if is_slow else found.eager).append(name)
     return found
 
 
+def is_code(value: Any) -> bool:
+    kinds = (types.FunctionType, types.ModuleType, type, callables.CachedFunction)
+    return issubclass(type(value), kinds)
+
+
+def globals_of(module: str) -> dict[str, Any]:
+    return lazy.present(origins.namespace_of(sys.modules.get(module)))
+
+
+def _values_in(module: str) -> Values:
+    found = globals_of(module).items()
+    data = {n: v for n, v in found if v is not None and not is_code(v) and not n.startswith("__")}
+    light = {name: value for name, value in data.items() if paths.is_light(value)}
+    large = (name for name, value in data.items() if name not in light and paths.is_large(value))
+    return Values(frozenset(large), frozenset(data), pickle.dumps(light))
+
+
 def _shell(name: str) -> dict[str, Any]:
-    namespace = origins.namespace_of(sys.modules.get(name))
+    namespace = globals_of(name)
     attributes = {key: namespace[key] for key in _SHELL_ATTRIBUTES if key in namespace}
     if "__path__" in attributes:
         attributes["__path__"] = list(attributes["__path__"])
     return attributes
 
 
-def outline(modules: Modules, knowledge: Knowledge, *, with_imports: bool = True) -> Outline:
+@functools.cache
+def _start_time() -> float:
+    try:
+        return psutil.Process().create_time() - _CLOCK_SLACK
+    except (OSError, psutil.Error):
+        return time.time() - time.process_time() - _CLOCK_SLACK
+
+
+def _preloaded(method: str | None) -> list[str]:
+    server = sys.modules.get("multiprocessing.forkserver") if method == "forkserver" else None
+    return list(server._forkserver._preload_modules) if server else []
+
+
+def outline(knowledge: Knowledge, own_method: str | None, *, with_imports: bool = True) -> Outline:
+    modules, main, is_own = survey(), script.current(), own_method is not None
     sources = {}
     for name in modules.imported:
         if name not in knowledge.sources and (source := _sources.loaded.get(name)):
             knowledge.sources[name] = source.code
-            sources[name] = (marshal.dumps(source.code), source.path, source.cwd)
-    try:
-        cwd = os.getcwd()
-    except OSError:
-        cwd = None
+            text = _sources.texts.get(source.path)
+            sources[name] = (marshal.dumps(source.code), source.path, source.cwd, text)
+    is_new = knowledge.start is _NOT_STARTED
+    knowledge.start = _start_of(main, is_own)
+    # A guarded script's top level imports what its workers have under stock spawn.
+    wants_imports = with_imports and not is_own and not (main and main.is_guarded)
     return Outline(
         environment=dict(os.environ),
         path=[os.fspath(entry) for entry in sys.path],
-        cwd=cwd,
+        cwd=_sources.working_directory(),
         argv=[str(argument) for argument in sys.argv],
         authkey=bytes(multiprocessing.process.current_process().authkey),
         shells={name: _shell(name) for name in modules.by_value},
         sources=sources,
-        imports=knowledge.unsent(modules.eager) if with_imports else [],
+        values={name: _values_in(name) for name in (*sources, *["__main__"] * is_new)},
+        imports=knowledge.unsent(modules.eager) if wants_imports else [],
+        packages=set() if is_own else modules.packages,
+        script=main,
+        own_method=own_method,
+        preloaded=_preloaded(own_method),
+        started=_start_time(),
     )
 
 
 class _RememberedLoader(SourceFileLoader):
+    run: Callable[[types.ModuleType], None]
+
     def get_code(self, name: str) -> types.CodeType:
         return _sources.loaded[name].code
 
     def exec_module(self, module: types.ModuleType) -> None:
-        cwd = os.getcwd()
-        with contextlib.suppress(OSError):
-            os.chdir(_sources.loaded[self.name].cwd)
-        try:
-            super().exec_module(module)
-        finally:
-            os.chdir(cwd)
+        for listener in _sources.on_load:
+            listener(self.name)
+        self.run(module)
 
 
 class RememberedSources:
     """Finds the user's modules as the parent loaded them, whatever is on disk now."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Callable[[types.ModuleType], None]) -> None:
         self.names: set[str] = set()
+        self._run = run
 
-    def learn(self, sources: dict[str, tuple[bytes, str, str]]) -> None:
-        for name, (code, path, cwd) in sources.items():
+    def learn(self, sources: dict[str, tuple[bytes, str, str, _sources.Text | None]]) -> None:
+        for name, (code, path, cwd, text) in sources.items():
             _sources.loaded[name] = _sources.Source(marshal.loads(code), path, cwd)
+            if text is not None:
+                _sources.texts[path] = text
             self.names.add(name)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self.names:
             return None
         file = _sources.loaded[name].path
-        return importlib.util.spec_from_file_location(
-            name, file, loader=_RememberedLoader(name, file)
-        )
+        loader = _RememberedLoader(name, file)
+        loader.run = self._run
+        return importlib.util.spec_from_file_location(name, file, loader=loader)
 
 
 def set_environment(wanted: dict[str, str]) -> None:
@@ -192,45 +247,15 @@ def adopt(outline: Outline) -> None:
         sys.path[:] = outline.path
     importlib.invalidate_caches()  # The parent may have written a module since the last job.
     sys.argv[:] = outline.argv
-    if outline.cwd is not None:
+    with contextlib.suppress(OSError):  # It has been deleted.
         os.chdir(outline.cwd)
     multiprocessing.process.current_process().authkey = outline.authkey
 
 
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    """Whatever these imports print, the parent has already printed."""
-    saved = {fd: os.dup(fd) for fd in (1, 2) if _is_open(fd)}
-    with open(os.devnull, "wb") as nothing:
-        for fd in saved:
-            os.dup2(nothing.fileno(), fd)
-    try:
-        yield
-    finally:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                stream.flush()
-        for fd, original in saved.items():
-            os.dup2(original, fd)
-            os.close(original)
-
-
-def _is_open(fd: int) -> bool:
-    try:
-        os.fstat(fd)
-    except OSError:
-        return False
-    return True
-
-
-def import_all(names: Iterable[str]) -> list[str]:
-    """Import what can be imported, and return the rest: a job may well not need it."""
+def import_all(names: Iterable[str]) -> None:
+    """Import what can be imported: a job may well not need the rest."""
     missing = [name for name in names if name not in sys.modules]
-    failed = []
-    with _silenced() if missing else contextlib.nullcontext():
+    with silenced() if missing else contextlib.nullcontext():
         for name in missing:
-            try:
+            with contextlib.suppress(Exception, SystemExit):
                 importlib.import_module(name)
-            except (Exception, SystemExit):
-                failed.append(name)
-    return failed

@@ -1,207 +1,226 @@
-"""What the script has done to libraries, as the parent sees it and as a worker repeats it."""
+"""A worker's libraries: they take on the parent's changes, and afterwards lose the job's."""
 
 import contextlib
 import gc
 import marshal
-import re
-import types
+import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._hooks import ImportHooks
-from .._shipping import origins, paths
-from . import settings
-from .settings import ABSENT, Changes
-from .watch import Holder, Kind, Ownership, Watched, Watcher
-
-# Among the builtins, any other data is the script's. `_` is an interactive prompt's last result.
-_BUILT_IN = re.compile(r"_|__.*|@.*|None|True|False|Ellipsis|NotImplemented")
-
-
-class Patch(NamedTuple):
-    """One of the user's functions, classes or objects in a library's slot or registry."""
-
-    module: str
-    path: tuple[str, ...]
-    kind: Kind
-    key: Any  # In a list, the position; in a set, None.
-    value: Any
+from .._notices import announce
+from .._shipping import grafting, origins
+from .._shipping.lazy import ABSENT
+from . import guesses
+from .baseline import Baseline
+from .changes import Change, Described
+from .descriptions import NOT_PLAIN, describe, realise
+from .holders import Holder, Members, Node, differences
+from .ownership import is_crossloads
+from .watch import Watcher
 
 
-def _entries(live: Any) -> list[tuple[Any, Any]]:
-    if isinstance(live, dict):
-        return list(live.items())
-    return (
-        list(enumerate(live)) if isinstance(live, list) else [(None, item) for item in list(live)]
+def _announce_left(name: str) -> None:
+    announce(
+        f"state of {origins.package_of(name)}",
+        f"{name} has changed since its import and cannot be carried; workers have it as imported",
     )
-
-
-def _patches_in(watched: Watched, ownership: Ownership) -> Iterator[Patch]:
-    is_users = ownership.is_users
-    for holder in watched.holders:
-        has_keys = holder.kind is Kind.CONTAINER
-        for key, value in _entries(holder.live):
-            if watched.name == "builtins" and not holder.path:
-                is_patch = not _BUILT_IN.fullmatch(key) and (is_users(value) or not callable(value))
-            else:
-                is_patch = is_users(value) or (has_keys and is_users(key))
-            if is_patch:
-                yield Patch(watched.name, holder.path, holder.kind, key, value)
-
-
-class LibraryState:
-    """The parent's side. Only modules that changed since the last parcel are read again."""
-
-    def __init__(self) -> None:
-        self._watcher = Watcher()
-        self.tables: dict[str, bytes] = {}
-        self.patches: dict[str, list[Patch]] = {}
-        self._singletons: dict[int, tuple[str, str]] = {}
-
-    def refresh(self) -> None:
-        ownership = Ownership()
-        for name in self._watcher.stale():
-            watched = self._watcher.look(name)
-            namespace = origins.namespace_of(watched.module)
-            for address, slot in watched.singletons.items():
-                if self.slot_of(namespace.get(slot[1])) is None:
-                    self._singletons[address] = slot
-            self.patches.pop(name, None)
-            if patches := list(_patches_in(watched, ownership)):
-                self.patches[name] = patches
-            taken = {(patch.path, id(patch.key)) for patch in patches}
-            table = {}
-            for holder in watched.holders:
-                if settings.may_hold_settings(name, holder) and (
-                    described := settings.describe_holder(name, holder)
-                ):
-                    if taken and type(described) is dict:
-                        described = {
-                            k: v for k, v in described.items() if (holder.path, id(k)) not in taken
-                        }
-                    table[holder.path] = (int(holder.kind), described)
-            if table or name in self.tables:
-                self.tables[name] = marshal.dumps(table, 2)
-
-    def slot_of(self, value: Any) -> tuple[str, str] | None:
-        """Where a library keeps this very object, such as the generator behind `random.random`."""
-        slot = self._singletons.get(id(value))
-        if (
-            slot is None
-            or origins.namespace_of(self._watcher.modules[slot[0]].module).get(slot[1]) is not value
-        ):
-            return None
-        return slot
 
 
 class LibraryMirror:
-    """A worker's side."""
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline, self._watcher = baseline, baseline.watcher
+        self._early_tables: dict[str, bytes] = {}
+        self._early: dict[str, list[Change]] = {}
 
-    def __init__(self) -> None:
-        self._watcher = Watcher()
-        self._hooks = ImportHooks()
-        self._tables: dict[str, bytes] = {}
-        self._settings: dict[str, Changes] = {}
-        self._patches = Changes()
-        self._dispatchers: list[Any] = []
+    def learn(self, early_tables: dict[str, bytes]) -> None:
+        self._early_tables.update(early_tables)
 
-    def learn(self, tables: dict[str, bytes]) -> None:
-        """Settings stay from job to job. Those of a module not yet imported wait for its import."""
-        self._tables.update(tables)
-        for name in tables:
-            self._hooks.after(name, lambda module, name=name: self._settle(name))  # type: ignore[misc]
+    def modules_with_early_changes(self) -> set[str]:
+        return self._early_tables.keys() | {name for name, found in self._early.items() if found}
 
-    def _settle(self, name: str) -> None:
-        if name not in self._tables:
-            return  # It was sent more than once before the import.
-        changes = self._settings.setdefault(name, Changes())
-        changes.undo()
-        changes.apply(name, marshal.loads(self._tables.pop(name)))
-        if name in self._watcher.modules:
-            self._watcher.look(name)
-
-    def look_at_new_modules(self) -> None:
-        for name in self._watcher.unseen():
-            self._watcher.look(name)
-
-    def patch(self, patches: list[Patch]) -> None:
-        for patch in patches:
-            with contextlib.suppress(LookupError, ImportError):  # Made on demand in the parent.
-                origins.import_module(patch.module)
-                self._patch(patch)
-
-    def _patch(self, patch: Patch) -> None:
-        if patch.kind is Kind.CONTAINER and len(patch.path) == 2:
-            self._give_own_container(settings.resolve(patch.module, patch.path[:1]), patch.path[1])
-        owner = settings.resolve(patch.module, patch.path)
-        if type(owner) is types.MappingProxyType:  # `functools.singledispatch` has no way back.
-            function = settings.resolve(patch.module, patch.path[:-1])
-            self._patches.put(gc.get_referents(owner)[0], patch.kind, patch.key, patch.value)
-            self._dispatchers.append(function)
-            function._clear_cache()
-        elif patch.kind is not Kind.CONTAINER or isinstance(owner, dict):
-            self._patches.put(owner, patch.kind, patch.key, patch.value)
-        else:
-            # The worker's import of the user's module may have added its own twin already.
-            twin = settings.describe(patch.value)
-            members = [
-                m for m in owner if twin is settings.NOT_PLAIN or settings.describe(m) != twin
+    def early_changes(self, module: str) -> list[Change]:
+        if module in self._early_tables:
+            table = marshal.loads(self._early_tables.pop(module))
+            self._early[module] = [
+                change
+                for (steps, how), described in table.items()
+                for change in self._compare(module, list(steps), how, described)
             ]
-            members.insert(patch.key or 0, patch.value)
-            self._patches.fill(owner, members)
+        return self._early.get(module, [])
 
-    def _give_own_container(self, owner: Any, name: str) -> None:
-        """A class may copy the registry that it inherits when something is first added to it."""
-        if (
-            isinstance(owner, type)
-            and name not in vars(owner)
-            and hasattr(getattr(owner, name, None), "copy")
-        ):
-            self._patches.put(owner, Kind.CLASS, name, getattr(owner, name).copy())
+    def _compare(self, module: str, steps: list[Any], how: str, described: Any) -> Iterator[Change]:
+        try:
+            owner = self._watcher.find(module, steps)
+            own = self._watcher.contents_of(owner, how)
+        except (LookupError, TypeError):
+            return
+        if type(described) is list:
+            owned = [describe(member) for member in own]
+            for position, member in enumerate(described):
+                if member not in owned:
+                    yield Change(steps, how, position, Described(member), False, module)
+            return
+        home = (
+            module if not steps else (owner if isinstance(owner, type) else type(owner)).__module__
+        )
+        for key, description in described.items():
+            if key not in own or describe(own[key]) != description:
+                if how != "attribute" or not guesses.is_bookkeeping(home, key):
+                    yield Change(steps, how, key, Described(description), False, module)
 
-    def reset(self) -> bool:
-        """Take back what the job changed. False if something cannot be."""
-        self._patches.undo()
-        while self._dispatchers:
-            self._dispatchers.pop()._clear_cache()
-        ownership, clean = Ownership(), True
-        for name, before in self._watcher.stale().items():
-            if before is not None:
-                for holder, snapshot in zip(before.holders, before.snapshots, strict=True):
-                    clean &= _revert(name, holder, snapshot, ownership)
-            watched = self._watcher.look(name)
-            if before is None:
-                clean &= not any(_patches_in(watched, ownership))
-        return clean
+    def apply(
+        self, module: str, changes: list[Change], refused: list[str], grafter: grafting.Grafter
+    ) -> None:
+        members: dict[Members, list[Any]] = {}
+        steps: list[_Put] = []
+        left = [name for name in refused if not self._was_set_here(module)]
+        for change in changes:
+            with contextlib.suppress(LookupError, TypeError):  # The parent made it on demand.
+                holder = self._holder_for(module, change)
+                value = self._value_of(change, holder, grafter)
+                if grafting.holds_standin(value) and not change.is_users:
+                    left.append(change.name)
+                elif isinstance(holder, Members):
+                    _edit(members.setdefault(holder, list(holder.saved)), change, value)
+                else:
+                    steps.append(_Put(holder, change, value))
+        for container, contents in members.items():
+            container.fill(contents)
+        for step in steps:
+            # "Already started" would not be true here of whatever was left behind.
+            if not (left and step.change.is_bookkeeping):
+                step()
+        for name in left[:1]:
+            if origins.package_of(module) not in guesses.NO_HIDDEN_STATE | sys.stdlib_module_names:
+                _announce_left(name)
+
+    def _was_set_here(self, module: str) -> bool:
+        """By this worker's own run of the top level."""
+        changed = (holder for copies in self._baseline.other_copies[:1] for holder in copies)
+        return any(holder.node.module == module for holder in changed)
+
+    def _holder_for(self, module: str, change: Change) -> Holder:
+        steps = change.steps
+        if steps and steps[-1][0] == "attribute":
+            owner, name = self._watcher.find(module, steps[:-1]), steps[-1][1]
+            inherited = getattr(owner, name, None) if isinstance(owner, type) else None
+            # A class may copy the registry that it inherits when something is first added to it.
+            if type(inherited) is dict and name not in vars(owner):
+                self._watcher.holder_of(owner, "attribute").put(name, inherited.copy())
+        return self._watcher.holder_of(self._watcher.find(module, steps), change.how)
+
+    def _value_of(self, change: Change, holder: Holder, grafter: grafting.Grafter) -> Any:
+        if type(change.value) is Described:
+            return realise(change.value.description)
+        if isinstance(holder, Members):
+            imported = set(map(id, holder.saved))
+            own = [member for member in holder.read() if id(member) not in imported]
+            twin = next((m for m in own if type(m) is change.value.__class__), ABSENT)
+        else:
+            twin = holder.read().get(change.key, ABSENT)
+            if twin is holder.saved.get(change.key, ABSENT):
+                twin = ABSENT  # The import's, which is what the script replaced.
+        return change.value if twin is ABSENT else grafter.merge(change.value, twin, change.name)
 
 
-def _revert(module: str, holder: Holder, snapshot: Any, ownership: Ownership) -> bool:
-    if holder.kind is Kind.CONTAINER:
-        # Libraries fill their registries lazily and in step with each other: never half undo one.
-        known = {id(part) for entry in _entries(snapshot) for part in entry}
-        parts = (part for entry in _entries(holder.live) for part in entry)
-        return not any(id(part) not in known and ownership.is_users(part) for part in parts)
-    for key in holder.live.keys() | snapshot.keys():
-        now, before = holder.live.get(key, ABSENT), snapshot.get(key, ABSENT)
-        if now is not before and _was_the_jobs(module, holder, key, now, before, ownership):
-            settings.put(holder.owner, holder.kind, key, before)
-    return True
+class _Put:
+    def __init__(self, holder: Holder, change: Change, value: Any) -> None:
+        self._holder, self.change, self._value = holder, change, value
+
+    def __call__(self) -> None:
+        self._holder.put(self.change.key, ABSENT if self.change.is_removal else self._value)
+        _clear_dispatch_cache(self._holder.node)
 
 
-def _was_the_jobs(
-    module: str, holder: Holder, key: Any, now: Any, before: Any, ownership: Ownership
-) -> bool:
-    if ownership.is_users(now):
-        return True
-    hidden = "__" if holder.kind is Kind.MODULE else "_"
-    if type(key) is not str or key.startswith(hidden):
-        return False
-    if before is ABSENT and (type(now) not in paths.ATOMS or key.startswith("_")):
-        return False  # Lazy modules add their functions and classes as they are asked for.
-    description = settings.describe(now)
-    return (
-        description is not settings.NOT_PLAIN
-        and (type(now) in paths.ATOMS or description != settings.describe(before))
-        and settings.may_hold_settings(module, holder)
-        and settings.is_setting(module, holder.kind, key, description)
-    )
+def _clear_dispatch_cache(node: Node) -> None:
+    """`functools.singledispatch` remembers what it chose for each class."""
+    while node.parent is not None:
+        node = node.parent
+        if callable(node.value) and "_clear_cache" in getattr(node.value, "__dict__", ()):
+            node.value._clear_cache()
+
+
+def _edit(members: list[Any], change: Change, value: Any) -> None:
+    if not change.is_removal:
+        members.insert(len(members) if change.key is None else change.key, value)
+        return
+    description = describe(value)
+    for index, member in enumerate(members):
+        if member is value or (description is not NOT_PLAIN and describe(member) == description):
+            del members[index]
+            return
+
+
+class Checkpoint:
+    """Libraries and the user's modules as they were before a job, to go back to after it."""
+
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._users = Watcher()  # Also whatever the user's top level has put in libraries.
+        self._users.nodes.update(baseline.watcher.nodes)
+        self._cached: dict[Any, set[Any]] = {}
+        self._before = {holder: holder.read() for holder in baseline.watcher.changed()}
+        baseline.other_copies.append(self._before)
+        for holder, contents in self._before.items():
+            entries = list(contents.items() if type(contents) is dict else enumerate(contents))
+            self._users.watch_contents(holder, entries, (value for _, value in entries))
+        self.note_caches()
+
+    def add_users_module(self, name: str) -> None:
+        self._users.watch_module(name, sys.modules[name])
+        self.note_caches()
+
+    def note_caches(self) -> None:
+        for cached in (*self._baseline.watcher.caches, *self._users.caches):
+            if cached not in self._cached:
+                self._cached[cached] = set(_table_of(cached))
+
+    def restore(self) -> None:
+        with self._baseline.lock:
+            before = self._before
+            changed = {*before, *self._baseline.watcher.changed(), *self._users.changed()}
+            for holder in changed:
+                _restore(holder, before.get(holder, holder.saved))
+            for cached, keys in self._cached.items():
+                if cached.cache_info().currsize != len(keys):
+                    _forget_others(cached, keys)
+
+
+def _restore(holder: Holder, contents: Any) -> None:
+    if isinstance(holder, Members):
+        holder.fill(contents)
+        return
+    now = holder.read()
+    for key, value in differences(now, contents):
+        is_import = origins.is_module(now.get(key)) and f"{holder.node.module}.{key}" in sys.modules
+        if not is_import and not is_crossloads(now.get(key)):
+            holder.put(key, value)
+    _clear_dispatch_cache(holder.node)
+
+
+def _table_of(cached: Any) -> dict[Any, Any]:
+    if not cached.cache_info().currsize:
+        return {}
+    held = [item for item in gc.get_referents(cached) if item is not vars(cached)]
+    return next((item for item in reversed(held) if type(item) is dict), {})
+
+
+def _forget_others(cached: Any, keys: set[Any]) -> None:
+    table = _table_of(cached)
+    for key in table.keys() - keys:
+        del table[key]
+    if not keys:
+        cached.cache_clear()
+
+
+@contextlib.contextmanager
+def unchanged_by(baseline: Baseline) -> Iterator[None]:
+    """For a module of the user's that a job imports: the parent's libraries already show it."""
+    before = {holder: holder.read() for holder in baseline.watcher.changed()}
+    baseline.other_copies.append(before)
+    try:
+        yield
+    finally:
+        baseline.other_copies.pop()
+        for holder in {*before, *baseline.watcher.changed()}:
+            _restore(holder, before.get(holder, holder.saved))

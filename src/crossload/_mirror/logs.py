@@ -1,10 +1,12 @@
 """The logging configuration: levels, handlers and filters."""
 
 import contextlib
+import functools
 import logging
 import sys
 from typing import Any, NamedTuple
 
+from .._hooks import ImportHooks
 from .._shipping import origins, remote
 from .._shipping.parcel import ParcelPickler
 from .._shipping.registry import Call
@@ -29,6 +31,10 @@ def _is_library(name: str) -> bool:
     return name in sys.modules and origins.of_module(name) is origins.Origin.LIBRARY
 
 
+def _is_the_scripts(handler: logging.Handler) -> bool:
+    return isinstance(handler, logging.FileHandler) or not _is_library(type(handler).__module__)
+
+
 def _loggers() -> list[logging.Logger]:
     known = list(logging.root.manager.loggerDict.values())
     return [logging.root, *(logger for logger in known if isinstance(logger, logging.Logger))]
@@ -50,11 +56,7 @@ def read(pickler: ParcelPickler) -> Logs:
     for logger in _loggers():
         handlers, filters = logger.handlers, logger.filters
         if is_library := _is_library(logger.name.partition(".")[0]):
-            handlers = [
-                h
-                for h in handlers
-                if isinstance(h, logging.FileHandler) or not _is_library(type(h).__module__)
-            ]
+            handlers = list(filter(_is_the_scripts, handlers))
         if (
             handlers
             or logger.level
@@ -90,7 +92,7 @@ class LogMirror:
     def __init__(self) -> None:
         self._before: list[tuple[logging.Logger, LoggerState]] = []
 
-    def apply(self, logs: Logs) -> None:
+    def remember(self) -> None:
         self._before = [
             (
                 o,
@@ -100,17 +102,25 @@ class LogMirror:
             )
             for o in _loggers()
         ]
+
+    def apply(self, logs: Logs, hooks: ImportHooks) -> None:
         logging.disable(logs.disabled_up_to)
         for level, name in logs.level_names.items():
             logging.addLevelName(level, name)
-        logging.root.handlers = []
+        for logger in _loggers():  # The worker's own top level may have configured them.
+            if not _is_library(logger.name.partition(".")[0]):
+                _set(logger, LoggerState(logger.name, logging.NOTSET, True, False, [], []))
+        for state in logs.loggers:
+            if state.filters is None:  # Importing a library would set its level again.
+                hooks.after(state.name.partition(".")[0], functools.partial(self._configure, state))
+            else:
+                self._configure(state)
 
-    def configure(self, state: LoggerState) -> None:
+    def _configure(self, state: LoggerState, *_: object) -> None:
         logger = logging.getLogger(state.name)
         if state.filters is None:
-            state = state._replace(
-                handlers=[*logger.handlers, *state.handlers], filters=logger.filters
-            )
+            own = [handler for handler in logger.handlers if not _is_the_scripts(handler)]
+            state = state._replace(handlers=[*own, *state.handlers], filters=logger.filters)
         _set(logger, state)
         logger.setLevel(state.level)  # Clears every logger's cached answers.
 

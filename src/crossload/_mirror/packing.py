@@ -1,264 +1,198 @@
-"""Pack a job together with the state that it can reach, in one parcel so that aliases survive.
-
-Globals are carried when reachable code names them, or when they are a little plain data. Whatever
-else the script holds (a model, an optimizer, another dataset) stays, and is fetched if asked for.
+"""Pack a job for fresh workers, with the state that it can reach, and answer them when they ask for
+more.
 """
 
-import re
+import itertools
 import sys
 import threading
-import types
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._errors import CarryError
 from .._notices import announce
-from .._shipping import callables, instances, loading, origins, parcel, paths, registry, storage
-from .._shipping.origins import Origin
-from .._shipping.parcel import Parcel, ParcelPickler
-from .._shipping.registry import Call, Reduction
-from . import adapters, interpreter, logs, settings
-from .interpreter import Modules
-from .libraries import LibraryState, Patch
-from .watch import Ownership
-
-_LOOKS_UP_GLOBALS = frozenset({"globals", "eval", "exec"})
-_LOOKS_UP_ATTRIBUTES = frozenset({"getattr", "vars", "hasattr"})
-_NOT_THE_SCRIPTS = re.compile(r"__\w+__|_+|_i+|_i?\d+|_[iod]h|In|Out|exit|quit|get_ipython|@.*")
+from .._shipping import grafting, origins, parcel, storage
+from .._shipping.parcel import Parcel
+from . import adapters, interpreter, logs, reach
+from .baseline import libraries
+from .changes import Change, LibraryChanges
+from .own_state import OwnStatePickler
+from .pickler import MirrorPickler
 
 _SAME_DRAWS = (
     "each pool worker starts from this process's seeded NumPy and torch generators, as on Linux; "
     "seed them in the task if workers should draw different numbers"
 )
 
-libraries = LibraryState()
+changes = LibraryChanges(libraries)
 lock = threading.RLock()
+_jobs: "weakref.WeakValueDictionary[int, Packed]" = weakref.WeakValueDictionary()
+_keys = itertools.count()
+_asked_for: set[str] = set()  # Modules whose changes workers have turned out to need.
 
 
-class State(NamedTuple):
-    """The last pickle but for bindings: what is applied once the job's objects exist."""
+class Opening(NamedTuple):
+    """A parcel's first pickle: what must be in place before the job's objects arrive."""
 
-    patches: list[Patch]
+    key: int
+    plain: dict[str, list[Change]]
+    refused: dict[str, list[str]]
+    rich: list[str]  # Modules that have further changes.
+    files: grafting.Files
+
+
+class RichChanges(NamedTuple):
+    module: str
+    changes: list[Change]
+
+
+class Closing(NamedTuple):
+    """What is applied once the job's objects exist."""
+
+    rest: dict[str, reach.Rest]
     adapters: dict[str, tuple[str, Any]]
-    logs: logs.Logs
+    logs: logs.Logs | None
+    packages: set[str]  # Those that the job refers to.
+    light_values: dict[tuple[str, str], str] | None = None  # See `own_state`. None: not repeatable.
 
 
-class Packed(NamedTuple):
-    parcel: Parcel
-    imports: list[str]  # Modules of the on-demand kind that this job turned out to need.
+class Packed:
+    """One pickler serves the whole job, so what is fetched later refers to what was sent first."""
+
+    def __init__(self, pickler: MirrorPickler) -> None:
+        self._pickler, self.key = pickler, next(_keys)
+        self.parcels: list[Parcel] = []
+        self.imports: list[str] = []
+        self.is_own = type(pickler) is OwnStatePickler
+        self._rich: dict[str, list[Change]] = {}
+        _jobs[self.key] = self
+
+    def __del__(self) -> None:
+        self._pickler.discard()
+
+    def fill(self, contents: tuple[Any, ...], *, has_tasks: bool, has_signals: bool) -> None:
+        pickler = self._pickler
+        found = None if self.is_own else changes.find()
+        self._rich = found.rich if found else {}
+        plain, refused = (found.plain, found.refused) if found else ({}, {})
+        pickler.add(Opening(self.key, plain, refused, list(self._rich), grafting.open_files()))
+        for value in contents:
+            pickler.add(value)
+        if has_tasks:
+            pickler.add_possible_tasks()
+        pickler.add_reached_attributes()
+        for module in list(self._rich):
+            is_standard = origins.package_of(module) in sys.stdlib_module_names
+            if is_standard or module in pickler.met or module in _asked_for:
+                self._add_changes(module)
+        state = self._adapted_state(has_tasks, has_signals)
+        configuration = None if self.is_own else logs.read(pickler)
+        pickler.add(pickler.keep_alive((state, configuration)))
+        pickler.add_reached_attributes()
+        rest = {module: pickler.rest_of(module) for module in pickler.modules.users}
+        packages = set(map(origins.package_of, pickler.met))
+        closing = Closing(rest, state, configuration, packages)
+        if isinstance(pickler, OwnStatePickler) and pickler.is_repeatable:
+            closing = closing._replace(light_values=pickler.light_values)
+        pickler.add(closing)
+        self.imports = pickler.needed_imports()
+        self.parcels.append(pickler.seal())
+
+    def _adapted_state(self, has_tasks: bool, has_signals: bool) -> dict[str, tuple[str, Any]]:
+        if self.is_own:
+            return adapters.read(adapters.repairs)
+        state = adapters.read({**adapters.repairs, **adapters.carried})
+        if has_tasks and any(
+            n.endswith("generator") and v is not None for n, (_, v) in state.items()
+        ):
+            announce("seeded pool", _SAME_DRAWS)
+        if has_signals:
+            handlers = adapters.read(adapters.of_processes)
+            self._pickler.follows = False  # A handler often names the model, and seldom runs.
+            self._pickler.add(self._pickler.keep_alive(handlers))
+            self._pickler.follows = True
+            state.update(handlers)
+        return state
+
+    def _add_changes(self, module: str) -> None:
+        if module in self._rich:
+            self._pickler.add(RichChanges(module, self._rich.pop(module)))
+
+    def extend(self, module: str, name: str | None) -> None:
+        """With one of the user's globals or, given no name, a library module's changes."""
+        pickler = self._pickler
+        if name is None:
+            _asked_for.add(module)
+            self._add_changes(module)
+        else:
+            pickler.add(pickler.bindings(origins.namespace_of(sys.modules.get(module)), [name]))
+        pickler.add_reached_attributes()
+        if pickler.has_unsealed:
+            self.parcels.append(pickler.seal())
+
+    def pack_alone(self, module: str, name: str) -> list[Parcel]:
+        pickler = type(self._pickler)(interpreter.survey())
+        pickler.marks = self._pickler.marks
+        pickler.follows = False  # Other globals may be there already, and must not be replaced.
+        try:
+            pickler.add(pickler.bindings(origins.namespace_of(sys.modules.get(module)), [name]))
+            return [pickler.seal()]
+        finally:
+            pickler.discard()
 
 
-class MirrorPickler(ParcelPickler):
-    def __init__(self, modules: Modules, *, flat: bool = False) -> None:
-        super().__init__(flat=flat)
-        self.modules = modules
-        self.met: set[str] = set()
-        self.mentioned: set[str] = set()
-        self._whole: set[str] = set()
-        self._bound: set[tuple[int, str]] = set()
-        self._own = dict(_own_objects(modules.imported))
-
-    def meet(self, module: str) -> None:
-        self.met.add(module)
-
-    def reducer_override(self, value: Any) -> Reduction:
-        slot = self._own.get(id(value))
-        if slot is None and (slot := libraries.slot_of(value)):
-            if type(value) in registry.users or not settings.is_constant(*slot):
-                slot = None
-        if slot is None:
-            return super().reducer_override(value)
-        self.meet(slot[0])
-        return instances.guarded((_own_twin, (*slot, type(value).__name__)), type(value))
-
-    def follow(self, function: types.FunctionType) -> list[Call]:
-        namespace = function.__globals__
-        if not origins.is_users_namespace(namespace):
-            return []
-        used, mentioned = origins.names_in(function.__code__)
-        self.mentioned |= mentioned
-        if origins.module_with(namespace) is None:
-            return super().follow(function)
-        if _LOOKS_UP_GLOBALS.intersection(used):
-            self._whole.add(namespace["__name__"])
-        if _LOOKS_UP_ATTRIBUTES.intersection(used) or "__dict__" in mentioned:
-            held = (namespace.get(name) for name in used)
-            self._whole.update(
-                origins.namespace_of(m).get("__name__", "") for m in held if origins.is_module(m)
-            )
-            if "modules" in mentioned:
-                self._whole.add(namespace["__name__"])
-        # Code first: an object that is being rebuilt may call it.
-        return self.bindings(
-            namespace, sorted(used, key=lambda name: not _is_code(namespace.get(name)))
-        )
-
-    def bindings(
-        self,
-        namespace: dict[str, Any],
-        names: Iterable[str],
-        assign: Callable[..., None] = loading.assign,
-    ) -> list[Call]:
-        new = [n for n in names if n in namespace and (id(namespace), n) not in self._bound]
-        self._bound.update((id(namespace), name) for name in new)
-        reference = callables.namespace_reference(self, namespace)
-        return [Call(assign, reference, name, namespace[name]) for name in new]
-
-    def add_reached_attributes(self) -> None:
-        """`config.SCALE` names a global of another module. Adding one may reach further ones."""
-        while True:
-            steps = []
-            for module in self.modules.users:
-                namespace = origins.namespace_of(sys.modules.get(module))
-                if module in self._whole:
-                    steps += self.bindings(namespace, _scripts_names(namespace))
-                elif module in self.met or module.rpartition(".")[2] in self.mentioned:
-                    steps += self.bindings(
-                        namespace, [n for n in _scripts_names(namespace) if n in self.mentioned]
-                    )
-            if steps:
-                self.add(steps)
-            elif not self.add_postponed():
-                return
-
-    def add_all_code(self) -> None:
-        """A pool's tasks are not known yet: any of the user's functions may be one."""
-        ownership = Ownership()
-        for module in self.modules.users:
-            namespace = origins.namespace_of(sys.modules.get(module))
-            names = [
-                n
-                for n in _scripts_names(namespace)
-                if _is_code(namespace[n]) and ownership.is_users(namespace[n])
-            ]
-            self.add(self.bindings(namespace, names))
-
-    def add_light_data(self) -> None:
-        steps = []
-        for module in self.modules.users:
-            namespace = origins.namespace_of(sys.modules.get(module))
-            unbound = (
-                n for n in _scripts_names(namespace) if (id(namespace), n) not in self._bound
-            )
-            light = [name for name in unbound if paths.is_light(namespace[name])]
-            steps += self.bindings(namespace, light, _assign_if_different)
-        self.add(steps)
-
-    def needed_imports(self) -> list[str]:
-        """`scipy.linalg.solve` works only if someone imported `scipy.linalg`."""
-        packages = {name.partition(".")[0] for name in self.met} | self.mentioned
-        return [
-            name
-            for name in self.modules.on_demand
-            if name in self.met
-            or (name.rpartition(".")[2] in self.mentioned and packages.issuperset(name.split(".")))
-        ]
+def fetch(key: int, loaded: int, module: str, name: str | None) -> list[Parcel]:
+    """Answer a worker with the job's parcels that it lacks, once they hold what it wants."""
+    with lock:
+        packed = _jobs[key]
+        packed.extend(module, name)
+        return packed.parcels[loaded:]
 
 
-def _scripts_names(namespace: dict[str, Any]) -> list[str]:
-    return [n for n in list(namespace) if type(n) is str and not _NOT_THE_SCRIPTS.fullmatch(n)]
+def fetch_alone(key: int, module: str, name: str) -> list[Parcel]:
+    """For a worker that is in the middle of loading another parcel."""
+    with lock:
+        return _jobs[key].pack_alone(module, name)
 
 
-def _is_code(value: Any) -> bool:
-    kinds = (types.FunctionType, types.ModuleType, type, callables.CachedFunction)
-    return issubclass(type(value), kinds)
-
-
-def _own_objects(modules: list[str]) -> Iterable[tuple[int, tuple[str, str]]]:
-    """Sentinels and compiled functions, which a worker's own import makes as well as a copy."""
-    for module in modules:
-        for name, value in list(origins.namespace_of(sys.modules.get(module)).items()):
-            if type(value) is object:
-                yield id(value), (module, name)
-            elif callable(value) and not _is_code(value):
-                own = paths.attributes(value)
-                is_library = origins.of_module(type(value).__module__) is Origin.LIBRARY
-                if is_library and (own.get("__module__"), own.get("__name__")) == (module, name):
-                    yield id(value), (module, name)
-
-
-def _own_twin(module: str, name: str, type_name: str) -> Any:
-    found = getattr(origins.import_module(module), name, None)
-    if type(found).__name__ == type_name:
-        return found
-    if type_name == "object":
-        return object()
-    raise CarryError(f"it is {module}.{name}, which a new import of {module} does not have")
-
-
-def _assign_if_different(namespace: dict[str, Any], name: str, value: Any) -> None:
-    """An equal value of the worker's own may be shared with objects that were not carried."""
-    own = namespace.get(name, namespace)
-    if type(own) is not type(value) or not paths.is_light(own) or repr(own) != repr(value):
-        loading.assign(namespace, name, value)
-
-
-def _pack(modules: Modules, fill: Callable[[MirrorPickler], None]) -> Packed:
+def _either_way(attempt: Callable[[bool], Any]) -> Any:
     with lock:
         for flat in (False, True):
-            pickler = MirrorPickler(modules, flat=flat)
             try:
-                fill(pickler)
-                imports = pickler.needed_imports()
-                return Packed(pickler.seal(), imports)
+                return attempt(flat)
             except RecursionError:
                 continue
-            finally:
-                pickler.discard()
     raise parcel.too_deep()
 
 
 def pack(
-    modules: Modules, *contents: Any, all_code: bool = False, generators: bool = True
+    *contents: Any, is_own: bool = False, has_tasks: bool = False, has_signals: bool = False
 ) -> Packed:
-    """A parcel whose first pickles are `contents`, followed by a `State`."""
+    """Its first parcel has `contents` as pickles of their own, in order."""
 
-    def fill(pickler: MirrorPickler) -> None:
-        for value in contents:
-            pickler.add(value)
-        patches = [patch for found in libraries.patches.values() for patch in found]
-        pickler.met.update(patch.module for patch in patches)
-        values = adapters.read(adapters.carried)
-        for name, (module, state) in values.items():
-            if name.endswith("generator") and state is not None:
-                if not generators:
-                    values[name] = (module, None)
-                elif all_code:
-                    announce("seeded pool", _SAME_DRAWS)
-        pickler.add(State(patches, values, logs.read(pickler)))
-        if all_code:
-            pickler.add_all_code()
-        pickler.add_reached_attributes()
-        pickler.add_light_data()
+    def attempt(flat: bool) -> Packed:
+        kind = OwnStatePickler if is_own else MirrorPickler
+        packed = Packed(kind(interpreter.survey(), flat=flat))
+        packed.fill(contents, has_tasks=has_tasks, has_signals=has_signals)
+        return packed
 
-    with lock:
-        libraries.refresh()
-        storage.age_stored()
-        return _pack(modules, fill)
+    storage.age_stored()
+    packed: Packed = _either_way(attempt)
+    return packed
 
 
 def pack_copy(value: Any) -> Parcel:
     """A parcel to be loaded in this same process, for workers that have to share it."""
 
-    def fill(pickler: MirrorPickler) -> None:
+    def attempt(flat: bool) -> Parcel:
+        pickler = MirrorPickler(interpreter.survey(), flat=flat)
         pickler.is_local = True
-        pickler.add(value)
-        pickler.add_reached_attributes()
+        try:
+            pickler.add(value)
+            pickler.add_reached_attributes()
+            return pickler.seal()
+        finally:
+            pickler.discard()
 
-    with lock:
-        libraries.refresh()
-        return _pack(interpreter.survey(), fill).parcel
-
-
-def pack_global(module: str, name: str) -> Parcel | None:
-    """Answer a worker that looked for a global which did not seem to be needed."""
-    namespace = origins.namespace_of(sys.modules.get(module))
-    if name not in namespace:
-        return None
-    origins.by_value.add(module)  # Already so, unless the worker failed to import it.
-
-    def fill(pickler: MirrorPickler) -> None:
-        pickler.add(pickler.bindings(namespace, [name]))
-        pickler.add_reached_attributes()
-
-    return _pack(interpreter.survey(), fill).parcel
+    libraries.start()
+    copy: Parcel = _either_way(attempt)
+    return copy

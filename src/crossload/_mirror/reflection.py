@@ -1,131 +1,312 @@
 """A fresh worker's side of the mirror: take on the parent's state, and shed it after each job."""
 
 import builtins
+import contextlib
 import functools
 import gc
+import multiprocessing
+import os
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
+from .. import _sources
 from .._hooks import ImportHooks
-from .._shipping import classes, loading, origins, parcel, remote
-from . import adapters, interpreter, packing, snapshot
+from .._shipping import classes, lazy, loading, origins, parcel, paths, remote
+from .._shipping.grafting import Grafter
+from . import (
+    adapters,
+    baseline,
+    guesses,
+    interpreter,
+    libraries,
+    own_state,
+    packing,
+    reach,
+    scratch,
+)
+from .changes import Change
+from .descriptions import NOT_PLAIN, describe
+from .effects import Effects
 from .interpreter import Outline
-from .libraries import LibraryMirror
 from .logs import LogMirror
+from .top_level import TopLevel
 
 
-def _fetch_global(module: str, name: str) -> Any:
-    namespace = origins.namespace_of(sys.modules[module])
-    if not name.startswith("__") and remote.parent is not None:
-        remote.parent.ask(packing.pack_global, module, name)
-    if name not in namespace:
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    return namespace[name]
+class _Job:
+    """What has arrived for one job, and waits for its module to be imported."""
+
+    def __init__(self, grafter: Grafter) -> None:
+        self.grafter, self.unpacker = grafter, parcel.Unpacker()
+        self.key = self.parcels = self.open_parcels = 0
+        self.loadings: list[loading.Loading] = []
+        self.plain: dict[str, list[Change]] = {}
+        self.rich: dict[str, list[Change] | None] = {}  # None: not fetched yet.
+        self.refused: dict[str, list[str]] = {}
+        self.rest: dict[str, reach.Rest] = {}
+        self.packages: set[str] = set()
+        self.is_repeatable = True
 
 
 class Reflection:
     def __init__(self) -> None:
-        self._sources = interpreter.RememberedSources()
-        self._libraries = LibraryMirror()
-        self._logs = LogMirror()
-        self._hooks = ImportHooks()
-        self._shells: dict[str, dict[str, Any]] = {}
-        self._pristine: dict[str, snapshot.Snapshot] = {}
-        self._loadings: list[loading.Loading] = []
+        self._baseline = baseline.libraries
+        self._baseline.start(is_pristine=True)
+        self._baseline.after_import.append(self._change_libraries)
+        self._effects = Effects(scratch.leave_to_parent)
+        self._sources = interpreter.RememberedSources(self._run_module)
+        self._libraries = libraries.LibraryMirror(self._baseline)
+        self._logs, self._hooks = LogMirror(), ImportHooks()
+        self._top_level: TopLevel | None = None
+        self._checkpoint: libraries.Checkpoint | None = None
+        self._adapted: dict[str, tuple[str, Any]] = {}  # As the top level left it.
+        self._outline: Outline | None = None
+        self._users: list[str] = []  # Modules that have their own values, or are empty shells.
+        self._job: _Job | None = None
         self._frozen_modules = 0
         sys.meta_path.insert(0, self._sources)
 
-    def prepare(self, outline: Outline) -> None:
-        interpreter.adopt(outline)
-        self._sources.learn(outline.sources)
-        for name, attributes in outline.shells.items():
-            # A module that some import makes on the side needs no shell in its way.
-            if name in origins.by_value or "__file__" in attributes or name not in sys.modules:
-                self._make_shell(name, attributes)
-        self.import_modules(outline.imports)
+    @property
+    def is_own(self) -> bool:
+        return self._outline is not None and self._outline.is_own
 
-    def _make_shell(self, name: str, attributes: dict[str, Any]) -> None:
+    @property
+    def is_running_top_level(self) -> bool:
+        return self._top_level is not None and self._top_level.is_running
+
+    @property
+    def has_own_imports(self) -> bool:
+        """Of libraries that the parent lacks, which a forked worker would import each time."""
+        known = {
+            *sys.stdlib_module_names,
+            *guesses.NO_HIDDEN_STATE,
+            *self._effects.imported_by_parent,
+        }
+        return not known.issuperset(map(origins.package_of, list(sys.modules)))
+
+    @property
+    def packages(self) -> set[str]:
+        return self._job.packages if self._job else set()
+
+    def prepare(self, outline: Outline) -> None:
+        if not self.is_own:  # Otherwise nothing has changed but what its own top level did.
+            self._outline = outline
+        interpreter.adopt(self._outline or outline)
+        self._sources.learn(outline.sources)
+        self._effects.imported_by_parent = outline.packages
+        is_new = self._top_level is None
+        if self._top_level is None:
+            self._top_level = TopLevel(self._effects, outline.started, is_own=outline.is_own)
+        self._top_level.values.update(outline.values)
+        shells = [name for name, about in outline.shells.items() if self._make_shell(name, about)]
+        if is_new and outline.is_own:
+            multiprocessing.set_start_method(outline.own_method, force=True)
+            interpreter.import_all(outline.preloaded)
+        if is_new and outline.script:
+            self._run_script(outline)
+        for name in shells:
+            self._add_users_module(name)
+        interpreter.import_all(outline.imports)
+
+    def _make_shell(self, name: str, attributes: dict[str, Any]) -> bool:
         if name == "__mp_main__":
             sys.modules[name] = sys.modules["__main__"]
-            return
-        self._shells[name] = attributes
+        # A module that some import makes on the side needs no shell in its way.
+        is_wanted = name in origins.by_value or "__file__" in attributes or name not in sys.modules
+        if name in (*self._users, "__mp_main__") or not is_wanted:
+            return False
         origins.by_value.add(name)
-        sys.modules.setdefault(name, types.ModuleType(name))
-        self._empty_shell(name)
-
-    def _empty_shell(self, name: str) -> None:
-        namespace = origins.namespace_of(sys.modules.get(name))
+        namespace = origins.namespace_of(sys.modules.setdefault(name, types.ModuleType(name)))
         namespace.clear()
-        namespace.update(self._shells[name], __builtins__=builtins, __spec__=None, __loader__=None)
-        namespace["__getattr__"] = functools.partial(_fetch_global, name)
+        namespace.update(attributes, __builtins__=builtins, __spec__=None, __loader__=None)
+        return True
 
-    def import_modules(self, names: list[str]) -> None:
-        for name in interpreter.import_all(names):
-            if name in self._sources.names:  # It worked in the parent, so take it from there.
-                self._make_shell(name, {"__name__": name})
-        for name in self._sources.names - self._pristine.keys() - self._shells.keys():
-            if name in sys.modules:
-                self._pristine[name] = snapshot.Snapshot(snapshot.holders_in([name]))
+    def _run_script(self, outline: Outline) -> None:
+        assert outline.script is not None
+        assert self._top_level is not None
+        _sources.texts[os.path.abspath(outline.script.path)] = outline.script.text
+        namespace = origins.namespace_of(sys.modules["__main__"])
+        sys.modules["__mp_main__"] = sys.modules["__main__"]
+        if outline.is_own:
+            namespace["__name__"] = "__mp_main__"
+        process, name = multiprocessing.current_process(), multiprocessing.current_process().name
+        process.name = "SpawnProcess"  # A guard may ask.
+        self._top_level.run_script(outline.script, namespace)
+        process.name = name
 
-    def settle(self, tables: dict[str, bytes], *, reusable: bool) -> None:
+    def _run_module(self, module: types.ModuleType) -> None:
+        assert self._top_level is not None
+        name, is_outermost = module.__name__, not self._top_level.is_running
+        with contextlib.ExitStack() as stack:
+            if is_outermost and self._job and not self.is_own:
+                stack.enter_context(adapters.unchanged())
+                stack.enter_context(libraries.unchanged_by(self._baseline))
+            self._top_level.run_module(_sources.loaded[name], vars(module))
+        self._add_users_module(name)
+        if self._job:
+            self._job.is_repeatable &= not self.is_own
+            if is_outermost and not self._job.open_parcels:
+                self._bind_rest()
+
+    def _add_users_module(self, name: str) -> None:
+        self._users.append(name)
+        if self._checkpoint:
+            self._checkpoint.add_users_module(name)
+
+    def begin_job(self, imports: list[str], early_tables: dict[str, bytes]) -> None:
         """The last step before the user's objects arrive."""
-        self._libraries.learn(tables)
-        if reusable:
-            self._libraries.look_at_new_modules()
+        assert self._top_level is not None
+        assert self._outline is not None
+        interpreter.import_all(imports)
+        if self.is_own:
+            self._outline = self._outline._replace(
+                environment=dict(os.environ), path=list(sys.path), cwd=_sources.working_directory()
+            )
+        else:
+            interpreter.adopt(self._outline)
+        self._libraries.learn(early_tables)
+        if self._checkpoint is None:
+            self._checkpoint = libraries.Checkpoint(self._baseline)
+            self._baseline.after_import.insert(0, self._checkpoint.note_caches)
+            for name in filter(sys.modules.__contains__, self._users):
+                self._checkpoint.add_users_module(name)
+        if self.is_own:
+            self._adapted = adapters.read(adapters.carried) | self._adapted
+        self._logs.remember()
+        self._job = _Job(Grafter(self._top_level.make_own))
         if len(sys.modules) > self._frozen_modules + 50:
             # Collecting after each job must not walk the millions of objects that imports made.
             self._frozen_modules = len(sys.modules)
             gc.freeze()
-        gc.enable()
 
-    def load(self, label: parcel.Label, handles: list[int], *, late: bool = False) -> Iterator[Any]:
-        into = loading.Loading(handles, [])
-        into.only_missing = late
-        self._loadings.append(into)
-        state = None
-        for value in parcel.unpack(label, into):
-            if type(value) is packing.State:
-                state = value
-            else:
-                yield value
-        if state is not None:
-            self._apply(state)
+    def load(
+        self, label: parcel.Label, handles: list[int], *, alone: bool = False
+    ) -> Iterator[Any]:
+        """`alone`: it is not one of the job's own series of parcels."""
+        job = self._job
+        assert job is not None
+        into = loading.Loading(handles, [], job.grafter)
+        into.only_missing = self.is_own
+        job.loadings.append(into)
+        job.parcels += not alone
+        job.open_parcels += 1
+        closing = None
+        try:
+            for value in (parcel.Unpacker() if alone else job.unpacker).unpack(label, into):
+                if type(value) is packing.Opening:
+                    self._open(job, value)
+                elif type(value) is packing.RichChanges:
+                    job.rich[value.module] = value.changes
+                elif type(value) is packing.Closing:
+                    closing = value
+                else:
+                    yield value
+        finally:
+            job.open_parcels -= 1
+        if closing is not None:
+            job.rest, job.packages = closing.rest, closing.packages
+        if not job.open_parcels:
+            self._bind_rest()
+            self._change_libraries()
+        if closing is not None:
+            self._close(job, closing)
 
-    def _apply(self, state: packing.State) -> None:
-        self._libraries.patch(state.patches)
-        for name, (module, value) in state.adapters.items():
-            self._hooks.after(
-                module, functools.partial(adapters.write, adapters.carried, name, value)
-            )
-        self._logs.apply(state.logs)
-        for logger in state.logs.loggers:
-            if logger.filters is None:  # Importing a library would set its level again.
-                package = logger.name.partition(".")[0]
-                self._hooks.after(package, lambda _, logger=logger: self._logs.configure(logger))  # type: ignore[misc]
-            else:
-                self._logs.configure(logger)
+    def _open(self, job: _Job, opening: packing.Opening) -> None:
+        job.key, job.refused, job.grafter.parents_files = (
+            opening.key,
+            opening.refused,
+            opening.files,
+        )
+        early = set() if self.is_own else self._libraries.modules_with_early_changes()
+        job.plain = {name: [] for name in early | opening.refused.keys()} | opening.plain
+        job.rich = dict.fromkeys(opening.rich)
+        self._change_libraries()
 
-    def release(self) -> None:
-        """Drop the job's objects, which closes what was reopened for them."""
+    def _close(self, job: _Job, closing: packing.Closing) -> None:
+        if self.is_own:
+            values = closing.light_values
+            job.is_repeatable &= values is not None and own_state.has_same_values(values)
+        for name, (module, value) in closing.adapters.items():
+            self._hooks.after(module, functools.partial(adapters.write, name, value))
+        if closing.logs is not None:
+            self._logs.apply(closing.logs, self._hooks)
+
+    def _change_libraries(self) -> None:
+        """Those that have been imported. The rest wait until they are."""
+        job = self._job
+        if job is None:
+            return
+        for module in [name for name in job.plain if self._is_watched(name)]:
+            if (plain := job.plain.pop(module, None)) is not None:
+                found = [*self._libraries.early_changes(module), *plain]
+                self._libraries.apply(module, found, job.refused.get(module, []), job.grafter)
+        while not job.open_parcels and (module := next(filter(self._is_watched, job.rich), "")):
+            if (rich := job.rich.pop(module)) is not None:
+                self._libraries.apply(module, rich, [], job.grafter)
+            elif remote.parent is not None:
+                remote.parent.ask(packing.fetch, job.key, job.parcels, module, None, load=self.load)
+
+    def _is_watched(self, module: str) -> bool:
+        return id(sys.modules.get(module)) in self._baseline.watcher.nodes
+
+    def _bind_rest(self) -> None:
+        job = self._job
+        assert job is not None
+        for module in [name for name in job.rest if name in self._users and name in sys.modules]:
+            rest, namespace = job.rest.pop(module), origins.namespace_of(sys.modules[module])
+            sent = {n for done in job.loadings for held, n, _ in done.bound if held is namespace}
+            for name, value in rest.light.items():
+                own = namespace.get(name, lazy.ABSENT)
+                # An equal value of the worker's own may be shared with what native code holds.
+                if own is lazy.ABSENT or not _is_equal(own, value):
+                    namespace[name] = job.grafter.merge(value, own, name)
+            for name, description in rest.deferred.items():
+                own = namespace.get(name, lazy.ABSENT)
+                is_same = description is not NOT_PLAIN and describe(own) == description
+                if not (name in sent or is_same or (self.is_own and own is not lazy.ABSENT)):
+                    lazy.defer(namespace, name, functools.partial(self._fetch, module, name))
+
+    def _fetch(self, module: str, name: str) -> None:
+        job, namespace = self._job, origins.namespace_of(sys.modules[module])
+        if job is None or remote.parent is None:
+            if name not in namespace:
+                remote.require_parent(f"{module}.{name}")
+        elif job.open_parcels:
+            alone = functools.partial(self.load, alone=True)
+            remote.parent.ask(packing.fetch_alone, job.key, module, name, load=alone)
+        else:
+            remote.parent.ask(packing.fetch, job.key, job.parcels, module, name, load=self.load)
+
+    def release(self) -> bool:
+        """Drop the job's objects, which closes what was reopened for them.
+
+        False if the job may have changed something that only a new process would have afresh.
+        """
+        job, self._job = self._job, None
+        lazy.cancel_all()
         self._hooks.clear()
         self._logs.reset()
-        while self._loadings:
-            self._loadings.pop().close()
-        for name in self._shells:
-            self._empty_shell(name)
+        if self._checkpoint:
+            self._checkpoint.restore()
+        if job is None:
+            return True
+        while job.loadings:
+            job.loadings.pop().close()
+        return job.is_repeatable and not job.grafter.has_grafted and not self._effects.were_seen
 
     def reset(self) -> bool:
         """Become as new. False if that cannot be done, and the worker should retire."""
-        clean = self._libraries.reset()
-        self.release()
+        is_exact = self.release()
         for name in interpreter.survey().imported:
-            if name not in self._pristine and "__file__" in origins.namespace_of(sys.modules[name]):
+            if name not in self._users and "__file__" in origins.namespace_of(sys.modules[name]):
                 del sys.modules[name]  # The job imported it, and the next one will again.
-        for pristine in self._pristine.values():
-            pristine.restore()
-            pristine.clear_caches()
+        for name, (module, value) in self._adapted.items():
+            adapters.write(name, value, sys.modules[module])
         classes.forget_received()
         gc.collect()
-        return clean
+        return is_exact and adapters.can_be_restored()
+
+
+def _is_equal(own: Any, value: Any) -> bool:
+    return type(own) is type(value) and paths.is_light(own) and repr(own) == repr(value)

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from .._shipping import loading, origins
-from .._shipping.callables import CachedFunction
+from .._shipping import lazy, loading, origins
 
 _ABSENT = object()
 
@@ -21,24 +20,19 @@ def holders_in(modules: Iterable[str]) -> list[Any]:
 
 
 def _names(holder: Any) -> Any:
-    return holder if isinstance(holder, dict) else vars(holder)
+    return lazy.present(holder) if isinstance(holder, dict) else vars(holder)
 
 
 class Snapshot:
     def __init__(self, holders: Iterable[Any]) -> None:
         self._saved = [(holder, dict(_names(holder))) for holder in holders]
+        self._waiting = {id(holder): set(lazy.waiting_in(holder)) for holder, _ in self._saved}
 
     def restore(self) -> None:
         for holder, saved in self._saved:
             names = _names(holder)
-            for name in names.keys() - saved.keys():
-                holder.pop(name) if names is holder else type.__delattr__(holder, name)
+            for name in names.keys() - saved.keys() - self._waiting.get(id(holder), set()):
+                holder.pop(name) if isinstance(holder, dict) else type.__delattr__(holder, name)
             for name, value in saved.items():
                 if names.get(name, _ABSENT) is not value:
                     loading.bind(holder, name, value)
-
-    def clear_caches(self) -> None:
-        for _, saved in self._saved:
-            for value in saved.values():
-                if type(value) is CachedFunction:
-                    value.cache_clear()

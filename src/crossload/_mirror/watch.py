@@ -1,197 +1,212 @@
-"""Watch the places in libraries where a script can leave state.
+"""Watch everything that hangs from a set of modules, so as to find what changes.
 
-Those are modules, their classes and singletons, and the containers in any of them. Each is kept
-beside a shallow copy, so that finding what changed is one comparison in C for each module.
+Finding it is one comparison in C for each holder, which goes by identity wherever that holds.
 """
 
-import collections
+import contextlib
 import enum
-import functools
-import gc
+import itertools
 import sys
+import threading
 import types
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from .._shipping import origins, paths, standins
+from .._shipping import origins, paths
 from .._shipping.callables import CachedFunction
-from .._shipping.origins import Origin
+from . import guesses
+from .holders import ClassMembers, Holder, Items, Members, Node, Step, holders_of
 
-# State that describes one process, or that an adapter carries in a better way.
-_PRIVATE_TO_A_PROCESS = tuple(
-    f"{name}."
-    for name in """
-    sys importlib _frozen_importlib _frozen_importlib_external site threading multiprocessing
-    multiprocess concurrent asyncio signal atexit logging warnings _py_warnings linecache typing
-    typing_extensions abc weakref subprocess selectors tempfile re enum uuid crossload cloudpickle
-    dill unittest psutil
-    greenlet IPython ipykernel traitlets jupyter_client zmq tornado debugpy pytest
-    _pytest pluggy hypothesis coverage sympy mpmath networkx torchgen triton torch._dynamo
-    torch._inductor torch._functorch torch._export torch._logging torch._ops torch.ops torch.fx
-    torch._decomp torch._refs torch._prims torch._library torch._subclasses torch.jit torch.cuda
-    torch.xpu torch.mps torch.distributed torch.multiprocessing torch.utils.data._utils.worker
-    torch.utils.data._utils.signal_handling torch.utils._device torch.autograd.profiler
-    """.split()
-)
-_CONTAINERS = (dict, collections.OrderedDict, collections.defaultdict, list, set)
-_LARGEST_CONTAINER = 5000
-_CODE = frozenset({types.FunctionType, types.BuiltinFunctionType, types.ModuleType, CachedFunction})
+_DEEPEST = 8
+_WIDEST = 5000  # The members of a larger container are watched only for being replaced.
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_STATELESS = paths.ATOMS | {
+    *(types.BuiltinFunctionType, types.ModuleType, types.CodeType, types.GenericAlias),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
+    *(types.WrapperDescriptorType, types.MethodType, property, staticmethod, classmethod),
+    *(frozenset, range, slice, types.EllipsisType, types.UnionType),
+}
+_METHODS = _STATELESS | {types.FunctionType}
 
 
-class Kind(enum.IntEnum):
-    MODULE, CLASS, INSTANCE, CONTAINER = range(4)
+class _Group:
+    """Holders whose `live` can be compared with their `saved` by one function."""
 
-
-class Holder(NamedTuple):
-    path: tuple[str, ...]  # Attributes, from the module.
-    kind: Kind
-    owner: Any
-    live: Any
-
-
-class Watched:
-    def __init__(self, name: str, module: Any, claims: dict[int, str]) -> None:
-        self.name, self.module = name, module
-        self.singletons: dict[int, tuple[str, str]] = {}
+    def __init__(self, differ: Any) -> None:
+        self._differ = differ
         self.holders: list[Holder] = []
-        self._claims, self._package = claims, name.partition(".")[0]
-        self._find_holders(origins.namespace_of(module))
-        self._live = [holder.live for holder in self.holders]
-        self.snapshots = [live.copy() for live in self._live]
+        self._live: list[Any] = []
+        self._saved: list[Any] = []
 
-    def _claim(self, value: Any) -> bool:
-        """An object that several modules import is watched by one of them."""
-        return self._claims.setdefault(id(value), self.name) == self.name
+    def add(self, holder: Holder) -> None:
+        self.holders.append(holder)
+        self._live.append(holder.live)
+        self._saved.append(holder.saved)
 
-    def _find_holders(self, namespace: dict[str, Any]) -> None:
-        carried = not f"{self.name}.".startswith(_PRIVATE_TO_A_PROCESS)
-        if carried:
-            self._add((), Kind.MODULE, self.module, namespace)
-        for name, value in list(namespace.items()):
-            kind = type(value)
-            if kind in paths.ATOMS or kind in _CONTAINERS or name.startswith("__"):
-                continue
-            if kind in _CODE:
-                if (
-                    carried
-                    and "registry" in getattr(value, "__dict__", ())
-                    and kind is types.FunctionType
-                ):
-                    self._add_dispatcher(name, value)
-            elif issubclass(kind, type):
-                mutable = value.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE
-                if carried and mutable and self._is_own(value) and self._claim(value):
-                    self._add((name,), Kind.CLASS, value, gc.get_referents(vars(value))[0])
-            elif (kind is object or self._is_own(kind)) and not issubclass(
-                kind, enum.Enum | types.ModuleType
-            ):
-                self.singletons[id(value)] = (self.name, name)
-                if carried and (own := paths.attributes(value)) and self._claim(value):
-                    self._add((name,), Kind.INSTANCE, value, own)
-
-    def _is_own(self, kind: type) -> bool:
-        return (
-            str(vars(kind).get("__module__") or kind.__module__).partition(".")[0] == self._package
-        )
-
-    def _add_dispatcher(self, name: str, function: Any) -> None:
-        if type(function.registry) is types.MappingProxyType and self._claim(function):
-            table = gc.get_referents(function.registry)[0]
-            self.holders.append(Holder((name, "registry"), Kind.CONTAINER, function, table))
-
-    def _add(self, path: tuple[str, ...], kind: Kind, owner: Any, live: dict[str, Any]) -> None:
-        if type(live) is not dict:
-            return
-        self.holders.append(Holder(path, kind, owner, live))
-        for name, value in list(live.items()):
-            if (
-                type(value) in _CONTAINERS
-                and len(value) <= _LARGEST_CONTAINER
-                and type(name) is str
-            ):
-                if not name.startswith("__") and "cache" not in name.lower() and self._claim(value):
-                    self.holders.append(Holder((*path, name), Kind.CONTAINER, value, value))
-
-    def has_changed(self) -> bool:
-        try:
-            return self._live != self.snapshots
-        except Exception:  # Arrays, for one, refuse to be compared.
-            return True
+    def changed(self) -> list[Holder]:
+        if self._differ is not None:
+            with contextlib.suppress(Exception):
+                differs = map(self._differ, self._live, self._saved)
+                return list(itertools.compress(self.holders, differs))
+        return [holder for holder in self.holders if holder.has_changed()]
 
 
 class Watcher:
     def __init__(self) -> None:
-        self.modules: dict[str, Watched] = {}
-        self._claims: dict[int, str] = {}
-        self._imported: dict[str, Any] = {}
+        self.nodes: dict[int, Node] = {}
+        self.holders: dict[int, list[Holder]] = {}  # By the id of their node's value.
+        self.caches: list[Any] = []
+        self._registries = {kind: _Group(kind.__ne__) for kind in (dict, list, set)}
+        self._namespaces, self._large, self._others = (
+            _Group(dict.__ne__),
+            _Group(None),
+            _Group(None),
+        )
+        self._is_opaque: dict[type, bool] = {}
 
-    def unseen(self) -> list[str]:
-        """Callers look at each, so there are none until `sys.modules` changes."""
-        if self._imported == sys.modules:
-            return []
-        self._imported = sys.modules.copy()
-        return [
-            name
-            for name, module in list(sys.modules.items())
-            if (name not in self.modules or self.modules[name].module is not module)
-            and origins.is_module(module)
-            and origins.of_module(name) is Origin.LIBRARY
-        ]
+    def changed_registries(self) -> list[Holder]:
+        """The quick part of `changed`: the containers, where imports leave their entries."""
+        return [holder for group in self._registries.values() for holder in group.changed()]
 
-    def stale(self) -> dict[str, Watched | None]:
-        """Each library module that has changed, with how it was last seen, or is new."""
-        changed = {name: known for name, known in self.modules.items() if known.has_changed()}
-        return {**changed, **dict.fromkeys(self.unseen())}
+    def changed(self) -> list[Holder]:
+        rest = (self._namespaces, self._large, self._others)
+        return [*self.changed_registries(), *(h for group in rest for h in group.changed())]
 
-    def look(self, name: str) -> Watched:
-        watched = self.modules[name] = Watched(name, sys.modules.get(name), self._claims)
-        return watched
+    def watch_module(self, name: str, module: Any) -> None:
+        if id(module) in self.nodes:
+            return
+        node = self.nodes[id(module)] = Node(module, name, None, None)
+        if guesses.is_unwatched(name):
+            self._note_singletons(node)
+        else:
+            self._add(Holder(node, origins.namespace_of(module)))
 
+    def _note_singletons(self, node: Node) -> None:
+        """They are the receiver's own all the same, as the generator behind `random.random` is."""
+        package = origins.package_of(node.module)
+        for name, value in list(origins.namespace_of(node.value).items()):
+            kind = type(value)
+            if kind not in _METHODS and not issubclass(kind, type | enum.Enum | types.ModuleType):
+                if kind is object or origins.package_of(kind.__module__) == package:
+                    self.nodes.setdefault(
+                        id(value), Node(value, node.module, node, ("attribute", name))
+                    )
 
-class Ownership:
-    """Tells the user's code and objects from a library's."""
+    def _add(self, holder: Holder) -> None:
+        self.holders.setdefault(id(holder.node.value), []).append(holder)
+        contents, kind = holder.saved, type(holder)
+        if len(contents) > _WIDEST and kind in (Items, Members):
+            self._large.add(holder)
+            return
+        if kind in (Holder, ClassMembers):
+            self._namespaces.add(holder)
+        elif kind in (Items, Members) and isinstance(holder.live, type(contents)):
+            self._registries[type(contents)].add(holder)
+        else:
+            self._others.add(holder)
+        if type(contents) is dict:
+            self.watch_contents(holder, contents.items(), contents.values())
+        elif type(contents) is list:
+            self.watch_contents(holder, enumerate(contents), contents)
 
-    def __init__(self) -> None:
-        self.is_users_module = functools.cache(self._is_users_module)
+    def watch_contents(
+        self, holder: Holder, entries: Iterable[tuple[Any, Any]], values: Iterable[Any]
+    ) -> None:
+        node, how = holder.node, holder.how
+        dull = _STATELESS if node.depth == 0 else _METHODS
+        if node.depth >= _DEEPEST or dull.issuperset(map(type, values)):
+            return
+        for key, value in entries:
+            if type(value) not in dull and id(value) not in self.nodes:
+                if how != "attribute" or (type(key) is str and not key.startswith("__")):
+                    self.watch(value, node, (how, key))
 
-    @staticmethod
-    def _is_users_module(name: Any) -> bool:
-        if name not in sys.modules or origins.of_module(name) is Origin.LIBRARY:
-            return False
-        return name in origins.by_value or "__file__" in origins.namespace_of(sys.modules[name])
-
-    def is_users(self, value: Any, depth: int = 2) -> bool:
+    def watch(self, value: Any, parent: Node, step: Step) -> None:
         kind = type(value)
-        if kind in paths.ATOMS or kind is types.BuiltinFunctionType:
-            return False
         if kind is types.FunctionType:
-            names = (value.__globals__.get("__name__"), value.__module__)
-            return any(type(name) is str and self.is_users_module(name) for name in names)
-        module = vars(value).get("__module__") if issubclass(kind, type) else kind.__module__
-        is_mock = module == "unittest.mock" and "_mock_name" in paths.attributes(value)
-        if (
-            is_mock
-            or kind is standins.LeftBehind
-            or (type(module) is str and self.is_users_module(module))
-        ):
-            return True
-        return depth > 0 and any(self.is_users(part, depth - 1) for part in _parts(value))
+            if not _keeps_state(value):
+                return
+        elif issubclass(kind, type):
+            if not _is_defined_in(value, parent.module):
+                return
+        elif issubclass(kind, types.ModuleType | enum.Enum):
+            return
+        node = self.nodes[id(value)] = Node(value, parent.module, parent, step)
+        if kind is CachedFunction:
+            self.caches.append(value)
+        elif issubclass(kind, tuple):
+            for index, member in enumerate(itertools.islice(tuple.__iter__(value), _WIDEST)):
+                if type(member) not in _METHODS and id(member) not in self.nodes:
+                    self.watch(member, node, ("member", index))
+        elif not self._stops_at(kind):
+            for holder in holders_of(node):
+                self._add(holder)
+
+    def _stops_at(self, kind: type) -> bool:
+        """A logger, a thread or a weak dictionary is its module's business, wherever it is held."""
+        if kind not in self._is_opaque:
+            is_holder = issubclass(kind, type | threading.local)
+            self._is_opaque[kind] = not is_holder and guesses.is_unwatched(str(kind.__module__))
+        return self._is_opaque[kind]
+
+    def contents_of(self, value: Any, how: str) -> Any:
+        """As they were when first seen, if they were."""
+        if how == "member" and isinstance(value, tuple):
+            return value
+        return self.holder_of(value, how, adding=False).saved
+
+    def holder_of(self, value: Any, how: str, *, adding: bool = True) -> Holder:
+        """Raises LookupError if `value` has no such contents."""
+        for holder in self.holders.get(id(value), ()):
+            if holder.how == how:
+                return holder
+        node = self.nodes.get(id(value)) or Node(value, "", None, None)
+        node.depth = max(node.depth, 1)
+        for holder in holders_of(node):
+            if holder.how == how:
+                if adding:
+                    self._add(holder)
+                return holder
+        raise LookupError(how)
+
+    def find(self, module: str, steps: Iterable[Step]) -> Any:
+        """The object that this process's import put there. Raises LookupError if there is none."""
+        value = sys.modules[module]
+        for how, key in steps:
+            contents = self.contents_of(value, how)
+            if how == "attribute" and key not in contents:
+                contents = self.holder_of(value, how, adding=False).read()
+            value = contents[key]
+        return value
+
+    def holders_near(self, module: str, depth: int) -> Iterator[Holder]:
+        """The module's own, and those up to `depth` attributes away."""
+        level = self.holders.get(id(sys.modules.get(module)), [])
+        for _ in range(depth + 1):
+            yield from level
+            level = [
+                inner
+                for holder in level
+                if holder.how == "attribute"
+                for value in holder.saved.values()
+                for inner in self.holders.get(id(value), ())
+                if inner.node.parent is holder.node
+            ]
 
 
-def _parts(value: Any) -> Any:
-    kind = type(value)
-    if kind in (staticmethod, classmethod):
-        return (value.__func__,)
-    if kind is types.MethodType:
-        return (value.__func__, value.__self__)
-    if kind is property:
-        return (value.fget, value.fset)
-    if kind in (functools.partial, functools.partialmethod):
-        return (value.func, *value.args, *value.keywords.values())
-    if kind is CachedFunction:
-        return (value.__wrapped__,)
-    if issubclass(kind, tuple) and tuple.__len__(value) <= 8:
-        return tuple.__iter__(value)
-    if hasattr(kind, "__get__") and not issubclass(kind, type):  # Such as a pandas accessor.
-        return list(paths.attributes(value).values())
-    return ()
+def _keeps_state(function: types.FunctionType) -> bool:
+    """Most closures are decorators', and hold only the function that they wrap."""
+    held = (cell.cell_contents for cell in paths.cells(function))
+    if any(type(part) in (dict, list, set, type(None), int, bool) for part in held):
+        return True
+    return bool(function.__dict__.keys() - {"__wrapped__", "__signature__", "__deprecated__"})
+
+
+def _is_defined_in(cls: type, module: str) -> bool:
+    if cls.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) != _HEAP_TYPE:
+        # Cython's classes cannot be assigned to, but may hold a registry.
+        if not any(type(member) in (dict, list, set) for member in vars(cls).values()):
+            return False
+    home = vars(cls).get("__module__") or cls.__module__
+    is_here = origins.package_of(home) == origins.package_of(module)
+    return is_here and not issubclass(cls, enum.Enum)

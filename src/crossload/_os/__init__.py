@@ -6,7 +6,10 @@ Memory
     create_memory(size, private_views)   anonymous memory, gone with its last handle and view
     map_memory(handle, size, private)    a `View`; a private one keeps its writes to itself
     commit_limit()                       bytes of RAM and paging file together
+    is_address(number)                   whether the process has memory there
+    written_spans(address, size)         the edited parts of a private map, if the system will say
 Files
+    descriptors()                        those that may be open
     close_handle, copy_handle, handle_of(fd), descriptor_of(handle)
     anonymous_file()                     a descriptor of a file that has no name
     path_of(fd)                          where an open file is now, if the system will say
@@ -43,9 +46,12 @@ if sys.platform == "win32":
         copy_handle,
         create_memory,
         descriptor_of,
+        descriptors,
         handle_of,
+        is_address,
         map_memory,
         path_of,
+        written_spans,
     )
     from .windows_process import (
         Child,
@@ -65,9 +71,12 @@ else:
         copy_handle,
         create_memory,
         descriptor_of,
+        descriptors,
         handle_of,
+        is_address,
         map_memory,
         path_of,
+        written_spans,
     )
     from .posix_link import Link, Waiter
     from .posix_process import Child, connect, die_with_parent, launch, report_stacks_to
@@ -90,11 +99,14 @@ __all__ = [
     "create_memory",
     "describe_exit",
     "descriptor_of",
+    "descriptors",
     "die_with_parent",
     "handle_of",
     "interpreter_command",
+    "is_address",
     "launch",
     "map_memory",
     "path_of",
     "report_stacks_to",
+    "written_spans",
 ]

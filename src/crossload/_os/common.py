@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+_DONT_NEED = 4
 _WINDOWS_CRASHES = {
     0xC0000005: "an access violation (segmentation fault)",
     0xC00000FD: "a stack overflow",
@@ -41,6 +42,13 @@ class View:
         array = self._array_type.from_address(self.address)
         array.view = self  # type: ignore[attr-defined]
         return array
+
+    def discard_pages(self) -> None:
+        """Stop counting them against this process. Shared memory keeps its contents."""
+        if sys.platform == "linux":
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(self.address), ctypes.c_size_t(self.size), _DONT_NEED
+            )
 
     def bytes(self) -> memoryview:
         return memoryview(self.array()).cast("B")

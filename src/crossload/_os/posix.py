@@ -1,11 +1,13 @@
 """Memory and files on Linux and macOS. Nothing here needs memfd or /proc, but both are used."""
 
 import bisect
+import contextlib
 import ctypes
 import fcntl
 import functools
 import mmap
 import os
+import re
 import sys
 import tempfile
 
@@ -16,7 +18,10 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _MAP_FAILED = ctypes.c_void_p(-1).value
-_MFD_CLOEXEC = 1
+_MFD_CLOEXEC = _MS_ASYNC = 1
+_PAGES_AT_ONCE = 1 << 17
+# An entry's last byte: present (0x80) or swapped (0x40), and not the file's own page (0x20).
+_OWN_PAGES = re.compile(rb"[\x40-\x5f\x80-\x9f]+")
 _PATH_MAX = 1024  # On macOS, which alone uses it.
 
 close_handle = os.close
@@ -154,3 +159,36 @@ class MappedFiles:
             writable="w" in access,
             shared="s" in access,
         )
+
+
+def is_address(number: int) -> bool:
+    """Whether this process has memory there. Small numbers are too common to count."""
+    if not 1 << 32 <= number < 1 << 56:
+        return False
+    page = ctypes.c_void_p(number - number % mmap.PAGESIZE)
+    return _libc.msync(page, ctypes.c_size_t(1), _MS_ASYNC) == 0
+
+
+def descriptors() -> list[int]:
+    """Those that may be open, beyond the standard streams."""
+    for folder in ("/proc/self/fd", "/dev/fd"):
+        with contextlib.suppress(OSError):
+            return [fd for fd in map(int, os.listdir(folder)) if fd > 2]
+    return list(range(3, 1024))
+
+
+def written_spans(address: int, size: int) -> list[tuple[int, int]] | None:
+    """Offsets and lengths of the parts of a private file map that are this process's own."""
+    first, last = address // mmap.PAGESIZE, (address + size - 1) // mmap.PAGESIZE
+    spans: list[tuple[int, int]] = []
+    try:
+        with open("/proc/self/pagemap", "rb", buffering=0) as table:
+            for page in range(first, last + 1, _PAGES_AT_ONCE):
+                table.seek(8 * page)
+                flags = table.read(8 * min(_PAGES_AT_ONCE, last + 1 - page))[7::8]
+                for run in _OWN_PAGES.finditer(flags):
+                    start, end = ((page + n) * mmap.PAGESIZE - address for n in run.span())
+                    spans.append((max(start, 0), min(end, size) - max(start, 0)))
+    except OSError:
+        return None
+    return spans

@@ -40,6 +40,10 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
+def _out_of_files() -> OSError:
+    return OSError(errno.EMFILE, "Too many open files; raise the limit with `ulimit -n`")
+
+
 class Link:
     def __init__(self, end: socket.socket, *, blocking: bool) -> None:
         end.setblocking(blocking)
@@ -115,14 +119,19 @@ class Link:
                 )
             except BlockingIOError:
                 break
-            except OSError:
+            except OSError as error:
+                if error.errno in (
+                    errno.EMSGSIZE,
+                    errno.EMFILE,
+                ):  # macOS refuses the whole message.
+                    raise _out_of_files() from None
                 raise EOFError from None
             if not size:
                 raise EOFError
             for _, _, packed in rights:
                 self._handles += array.array("i", packed)
             if flags & _TRUNCATED:
-                raise OSError(errno.EMFILE, "Too many open files; raise the limit with `ulimit -n`")
+                raise _out_of_files()
             if self._partial:
                 self._partial += self._chunk[:size]
                 with memoryview(self._partial) as data:

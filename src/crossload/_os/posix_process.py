@@ -94,6 +94,7 @@ class Child:
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int | None:
+        timeout = None if timeout is None else max(timeout, 0)
         deadline = None if timeout is None else time.monotonic() + timeout
         if self.sentinel is not None and self.poll() is None:
             _is_readable(self.sentinel, timeout)

@@ -20,7 +20,7 @@ _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
 _HANDLE, _DWORD, _POINTER = wintypes.HANDLE, wintypes.DWORD, ctypes.c_void_p
 _PAGE_READONLY, _PAGE_READWRITE = 0x02, 0x04
 _FILE_MAP_COPY, _FILE_MAP_WRITE = 0x01, 0x02
-_MEM_MAPPED = 0x40000
+_MEM_COMMIT, _MEM_MAPPED = 0x1000, 0x40000
 _LONGEST_PATH = 32768
 
 
@@ -75,11 +75,19 @@ def map_memory(handle: int, size: int, *, private: bool = False) -> View:
     return View(address, size, functools.partial(_unmap_view, address))
 
 
-def commit_limit() -> int:
+def _memory_status() -> Any:
     """psutil would ask the performance counters, which are often turned off."""
     status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which begins with its own size.
     system_call("GlobalMemoryStatusEx", wintypes.BOOL, _POINTER)(status)
-    return status[3]
+    return status
+
+
+def commit_limit() -> int:
+    return _memory_status()[3]
+
+
+def spare_commit() -> int:
+    return _memory_status()[4]
 
 
 def path_of(fd: int) -> str | None:
@@ -99,6 +107,22 @@ class _MemoryInfo(ctypes.Structure):
         ("protection", _DWORD),
         ("type", _DWORD),
     )
+
+
+def is_address(number: int) -> bool:
+    info = _MemoryInfo()
+    if not 1 << 32 <= number < 1 << 47:
+        return False
+    is_known = _query(number, ctypes.byref(info), ctypes.sizeof(info))
+    return bool(is_known) and info.state == _MEM_COMMIT
+
+
+def written_spans(address: int, size: int) -> list[tuple[int, int]] | None:
+    return None
+
+
+def descriptors() -> list[int]:
+    return list(range(3, 256))
 
 
 class MappedFiles:

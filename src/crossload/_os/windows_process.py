@@ -184,7 +184,7 @@ class Child:
 
     def wait(self, timeout: float | None = None) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout)
+            self._process.wait(None if timeout is None else max(timeout, 0))
         return self.poll()
 
     def terminate(self) -> None:

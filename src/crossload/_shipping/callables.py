@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import origins
+from . import lazy, origins
 from .origins import Origin, import_module, look_up
 from .pickler import Pickler
 from .registry import Call, Reduction, Refusal, reduces, with_steps
@@ -106,6 +106,9 @@ def reduce_function(pickler: Pickler, function: types.FunctionType) -> Reduction
     if is_found_by_name(pickler, function):
         pickler.meet(function.__module__)
         return NotImplemented
+    if pickler.has_own(function.__module__, function.__qualname__) and origins.is_named(function):
+        pickler.meet_own(function)
+        return look_up, (function.__module__, function.__qualname__)
     fields = tuple(getattr(function, name) for name in _FUNCTION_FIELDS)
     arguments = (function.__code__, _globals_for(pickler, function), function.__closure__, fields)
     if id(function) in pickler.postponed:
@@ -118,7 +121,7 @@ def _globals_for(pickler: Pickler, function: types.FunctionType) -> Call:
     reference = namespace_reference(pickler, namespace)
     if pickler.is_message and namespace is origins.namespace_of(sys.modules.get("__main__")):
         # A lambda handed to a running pool may use small globals that are newer than the pool.
-        used = origins.names_in(function.__code__)[0]
+        used = origins.names_in(function.__code__).globals
         newer = {
             n: namespace[n] for n in used if n in namespace and pickler.is_news(n, namespace[n])
         }
@@ -127,6 +130,8 @@ def _globals_for(pickler: Pickler, function: types.FunctionType) -> Call:
 
 
 def _overlay(namespace: dict[str, Any], newer: dict[str, Any]) -> dict[str, Any]:
+    for name in newer:
+        lazy.cancel(namespace, name)
     return {**namespace, **newer}
 
 
@@ -182,7 +187,8 @@ def _bind_method(function: Callable[..., Any], owner: Any) -> types.MethodType:
 
 @reduces(CachedFunction)
 def _reduce_cached(pickler: Pickler, cached: Any) -> Reduction:
-    if is_found_by_name(pickler, cached):
+    is_own = origins.is_named(cached) and pickler.has_own(cached.__module__, cached.__qualname__)
+    if is_own or is_found_by_name(pickler, cached):
         pickler.meet(cached.__module__)
         return look_up, (cached.__module__, cached.__qualname__)
     options = cached.cache_parameters()

@@ -17,7 +17,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from . import callables, instances, loading, origins, paths, standins
+from . import callables, instances, lazy, loading, originals, origins, paths, standins
 from .origins import Origin
 from .pickler import Pickler, received_classes
 from .registry import Call, Reduction, Refusal, reduces, with_steps
@@ -52,6 +52,10 @@ def _token_of(cls: type) -> bytes:
     return _tokens[id(cls)]
 
 
+def has_travelled(cls: type) -> bool:
+    return id(cls) in _tokens
+
+
 def forget_received() -> None:
     """The next job must get new classes, even while something still holds the old ones."""
     for address in list(received_classes):
@@ -65,6 +69,9 @@ def reduce_class(pickler: Pickler, cls: type) -> Reduction:
     origin, found = origins.of_module(module), origins.find(module, qualname)
     if pickler.is_message and id(cls) in received_classes:
         return _known, (_tokens[id(cls)],)
+    if found is cls and pickler.has_own(module, qualname):
+        pickler.meet_own(cls)
+        return origins.look_up, (module, qualname)
     if origin is Origin.LIBRARY or pickler.is_message:
         if found is cls:
             pickler.meet(module)
@@ -72,7 +79,7 @@ def reduce_class(pickler: Pickler, cls: type) -> Reduction:
         if type(cls) is type and cls in _UNNAMED:
             return origins.look_up, ("types", _UNNAMED[cls])
         if origin is Origin.LIBRARY and found is not None and _is_replacement(found, cls):
-            return origins.look_up, (module, qualname)
+            return originals.look_up, (module, qualname)
     # A metaclass written in C keeps state that only running its import again can make.
     is_native = instances.native_base(cls) is cls
     if is_native or (instances.native_base(type(cls)) is not type and module != "__main__"):
@@ -86,7 +93,7 @@ def reduce_class(pickler: Pickler, cls: type) -> Reduction:
         seed["__slots__"] = own["__slots__"]
     if type(own.get("__dict__")) is property:
         seed["__dict__"] = own["__dict__"]
-    importable = origin is Origin.IMPORTED and found is cls
+    importable = found is cls and (origin is Origin.IMPORTED or module == "__main__")
     address = id(cls) if pickler.is_message else None
     arguments = (_token_of(cls), address, importable, type(cls), cls.__name__, cls.__bases__, seed)
     pickler.kept.append(cls)
@@ -198,13 +205,14 @@ def _find_or_make(
         siblings: list[type] = type.__subclasses__(bases[0])
         for sibling in siblings:
             if id(sibling) == address and sibling.__qualname__ == seed["__qualname__"]:
-                _by_token[token] = sibling
+                _remember(sibling, token)
                 return sibling
     if importable:
         with contextlib.suppress(ImportError):
-            origins.import_module(seed["__module__"])
+            namespace = origins.namespace_of(origins.import_module(seed["__module__"]))
+            lazy.cancel(namespace, seed["__qualname__"].partition(".")[0])
         cls = origins.find(seed["__module__"], seed["__qualname__"])
-        if not issubclass(type(cls), type) or cls.__bases__ != bases:
+        if not issubclass(type(cls), type) or cls.__bases__ != bases or id(cls) in _tokens:
             cls = None
     if cls is None:
         cls = _make(metaclass, name, bases, seed)
@@ -253,8 +261,16 @@ def _set_members(cls: type, members: dict[str, Any]) -> None:
     for name, member in members.items():
         if is_new:
             loading.bind(cls, name, member)
+        elif _is_unchanged(vars(cls).get(name), member):
+            continue
         elif _functions_in(member) or not _belongs_to_machinery(cls, name, member):
             loading.assign(cls, name, member)
+
+
+def _is_unchanged(own: Any, member: Any) -> bool:
+    """Code that a decorator generated refers to its own helpers by identity."""
+    is_generated = type(own) is types.FunctionType and own.__code__.co_filename.startswith("<")
+    return is_generated and own.__code__ == getattr(member, "__code__", None)
 
 
 def _belongs_to_machinery(cls: type, name: str, member: Any) -> bool:

@@ -240,7 +240,7 @@ def is_at_end(fd: int) -> bool:
     return os.lseek(fd, 0, os.SEEK_CUR) == os.fstat(fd).st_size
 
 
-def share_until_seek(raw: io.FileIO, path: str) -> None:
+def share_until_seek(raw: io.FileIO, path: str, flags: int = os.O_RDWR) -> None:
     """For a file that is open for reading and writing, at its end. It may be a log or a table.
 
     Appending needs the offset that all processes share, and reading needs one's own. A seek tells
@@ -251,7 +251,7 @@ def share_until_seek(raw: io.FileIO, path: str) -> None:
     def seek(offset: int, whence: int = os.SEEK_SET) -> int:
         if (offset or whence == os.SEEK_SET) and (file := reference()):
             del vars(file)["seek"]
-            own_offset(fd, path, os.O_RDWR, os.lseek(fd, 0, os.SEEK_CUR))
+            own_offset(fd, path, flags, os.lseek(fd, 0, os.SEEK_CUR))
         return os.lseek(fd, offset, whence)
 
     vars(raw)["seek"] = seek

@@ -7,12 +7,14 @@ rebuilt without calling its `__new__`, `__init__`, `__getattr__` or `__setitem__
 import collections
 import copyreg
 import enum
+import inspect
+import pickle
 import sys
 import types
 from typing import Any
 
-from . import loading, origins, paths, standins
-from .registry import Reducer, Reduction, Refusal
+from . import dropped, loading, originals, origins, paths, standins
+from .registry import Call, Reducer, Reduction, Refusal
 
 _PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
 _VALUES: dict[type, Any] = {
@@ -74,6 +76,45 @@ def reducer_for(kind: type) -> Reducer:
     return reduce_bare
 
 
+def ordinary_reducer_for(kind: type) -> Reducer:
+    """Pickle's own way, `__new__` and all, but for the classes on which that is known to fail."""
+    reducer = reducer_for(kind)
+    if reducer is _reduce_exception:
+        return _reduce_exception_unless_it_pickles
+    if reducer is not reduce_bare:
+        return reducer
+    if any("__class__" in vars(ancestor) for ancestor in kind.__mro__[:-1]):
+        return reduce_bare
+    if _python_method(kind, "__getattr__") and not _python_method(kind, "__new__"):
+        return reduce_bare  # Unpickling would ask the empty object for `__setstate__`.
+    return _reduce_unless_refused
+
+
+def _reduce_unless_refused(pickler: Any, value: Any) -> Reduction:
+    kind = type(value)
+    try:
+        reduction: Any = kind.__reduce_ex__(value, 4)  # type: ignore[call-arg]
+        if _python_method(kind, "__new__") and reduction[0].__name__ == "__newobj__":
+            inspect.signature(kind.__new__).bind(*reduction[1])
+    except Exception:
+        return reduce_bare(pickler, value)
+    return reduction
+
+
+def survives_pickling(error: BaseException) -> bool:
+    """Pickle calls the class with `args`, which few user-written constructors accept."""
+    try:
+        reduction: Any = error.__reduce_ex__(4)
+        reduction[0](*reduction[1])
+    except Exception:
+        return False
+    return True
+
+
+def _reduce_exception_unless_it_pickles(pickler: Any, error: BaseException) -> Reduction:
+    return NotImplemented if survives_pickling(error) else _reduce_exception(pickler, error)
+
+
 def _leave_to_pickle(pickler: Any, value: Any) -> Reduction:
     return NotImplemented
 
@@ -81,11 +122,14 @@ def _leave_to_pickle(pickler: Any, value: Any) -> Reduction:
 def reduce_as_asked(pickler: Any, value: Any) -> Reduction:
     kind = type(value)
     reducer = copyreg.dispatch_table.get(kind)
-    reduction = reducer(value) if reducer else kind.__reduce_ex__(value, 5)  # type: ignore[call-arg]
+    protocol = pickle.DEFAULT_PROTOCOL if pickler.is_message else 5
+    reduction = reducer(value) if reducer else kind.__reduce_ex__(value, protocol)  # type: ignore[call-arg]
     if isinstance(reduction, str):
         return _reduce_global(pickler, value, reduction)
-    if str(kind.__module__).partition(".")[0] in _RELIABLE:
+    if pickler.is_message or origins.package_of(kind.__module__) in _RELIABLE:
         return reduction
+    if not pickler.is_ordinary and (kept := dropped.what_fork_keeps(pickler, value, reduction)):
+        pickler.later(Call(dropped.restore, value, kept))
     return guarded(reduction, kind)
 
 
@@ -96,10 +140,7 @@ def _reduce_global(pickler: Any, value: Any, name: str) -> Reduction:
         if origins.find(module, name) is value:
             return name if module is declared else (origins.look_up, (module, name))
         if origins.of_module(module) is origins.Origin.LIBRARY and origins.find(module, name):
-            return origins.look_up, (
-                module,
-                name,
-            )  # Patched over here; the worker has the original.
+            return originals.look_up, (module, name)  # The script has replaced it.
     if native_base(type(value)) is object:
         return reduce_bare(pickler, value)
     raise Refusal(f"it is known only by the name {name!r}, which a new process cannot look up")
@@ -219,7 +260,6 @@ def _fill_member(member: Any, state: tuple[Any, ...]) -> None:
 
 
 def _reduce_exception(pickler: Any, error: BaseException) -> Reduction:
-    """Pickle would call the class with `args`, which few user-written constructors accept."""
     kind = type(error)
     base: Any = native_base(kind)
     _, arguments, *rest = base.__reduce__(error)

@@ -8,21 +8,25 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _os
-from . import paths, standins
+from . import lazy, paths, standins
+from .grafting import Grafter, holds_standin
 
 _shells: list[Any] = []
 
 
 class Loading:
-    def __init__(self, handles: list[int], objects: list[Any]) -> None:
+    def __init__(
+        self, handles: list[int], objects: list[Any], grafter: Grafter | None = None
+    ) -> None:
         self._handles = handles
         self.objects = objects  # For a copy within one process: what is passed as itself.
+        self.grafter, self._standins = grafter, standins.made
         self.views: dict[int, memoryview] = {}
         self.kept: list[Any] = []
         self.finalizable: list[Any] = []
         self.closers: list[Callable[[], object]] = []
-        self.replaced: list[tuple[Any, str, Any]] = []  # Holder, name, and the value it had.
-        self.only_missing = False  # A late addition must not undo what the worker has done.
+        self.bound: list[tuple[Any, str, Any]] = []  # Holder, name, and the value it had.
+        self.only_missing = False  # What the worker has already is not replaced.
 
     def handle(self, index: int) -> int:
         return _os.copy_handle(self._handles[index])
@@ -33,14 +37,16 @@ class Loading:
             self.views[index] = _os.map_memory(self._handles[index], size, private=True).bytes()
         return self.views[index]
 
-    def finish(self, *, graft: bool) -> None:
-        seen: set[int] = set()
-        for holder, name, own in self.replaced if graft else ():
+    def finish(self) -> None:
+        grafter = self.grafter
+        for holder, name, own in self.bound if grafter else ():
+            assert grafter is not None
             carried = holder[name] if isinstance(holder, dict) else vars(holder)[name]
-            filled = standins.graft(carried, own, seen)
-            if filled is not carried:
-                bind(holder, name, filled)
-        self.replaced.clear()
+            if own is lazy.ABSENT and standins.made > self._standins and holds_standin(carried):
+                own = grafter.make_own(holder, name)
+            merged = carried if own is lazy.ABSENT else grafter.merge(carried, own, name)
+            if merged is not carried:
+                bind(holder, name, merged)
         self.views.clear()
 
     def close(self) -> None:
@@ -57,6 +63,7 @@ class Loading:
         _shells.extend(self.finalizable)
         self.finalizable.clear()
         self.kept.clear()
+        self.bound.clear()
 
 
 def bind(holder: Any, name: str, value: Any) -> None:
@@ -102,10 +109,11 @@ def entered(loading: Loading) -> Any:
 def assign(holder: Any, name: str, value: Any) -> None:
     """Bind a name, remembering what the worker's own import had put there."""
     loading, names = current(), holder if isinstance(holder, dict) else vars(holder)
-    if loading and name in names:
-        if loading.only_missing:
+    lazy.cancel(holder, name)
+    if loading:
+        if loading.only_missing and name in names:
             return
-        loading.replaced.append((holder, name, names[name]))
+        loading.bound.append((holder, name, names.get(name, lazy.ABSENT)))
     bind(holder, name, value)
 
 
@@ -115,6 +123,14 @@ def handle(index: int) -> int:
 
 def keep(value: Any) -> Any:
     active().kept.append(value)
+    return value
+
+
+def mark_incomplete(value: Any) -> Any:
+    """It works, but the worker's own would be better."""
+    loading = current()
+    if loading and loading.grafter:
+        loading.grafter.incomplete[id(value)] = value
     return value
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from .. import _os
@@ -16,6 +17,8 @@ from .registry import Call, Reduction, Refusal, reduces
 
 _SMALL = 4096  # Read-only bytes below this size are simply copied.
 _SAMPLE = 256
+_WORTH_MAPPING = 1 << 20
+_LARGEST_PRIVATE_MAP = 64 << 20
 known_paths: "weakref.WeakKeyDictionary[mmap.mmap, str]" = weakref.WeakKeyDictionary()
 
 
@@ -46,15 +49,54 @@ def find_source(pickler: Any, address: int, size: int, owner: Any) -> Call | Non
             pickler.note(owner, "shared", size, "writes are seen by every process")
             return Call(_slice, Call(getattr, arena, "buffer"), address - start, size)
     region = pickler.mapped_files.at(address)
-    if region is None or region.path is None or (region.writable and not region.shared):
+    if region is None or region.path is None:
         return None
+    if region.writable and not region.shared:
+        return _edited(pickler, region, address, size, owner) if size >= _WORTH_MAPPING else None
     if (size < _SMALL and not region.writable) or not _matches(region, address, size):
         return None
     identity = FileIdentity.of(region.path)
     pickler.note(owner, "reopened", size, identity.path)
-    access = mmap.ACCESS_WRITE if region.writable else mmap.ACCESS_COPY
+    # A private map is charged in full where memory is not overcommitted, but torch may write to it.
+    is_huge = identity.size > _LARGEST_PRIVATE_MAP
+    unwritable = mmap.ACCESS_READ if is_huge else mmap.ACCESS_COPY
+    access = mmap.ACCESS_WRITE if region.writable else unwritable
     whole = pickler.mapped.setdefault((identity, access), Call(_map, identity, access, 0, 0, 0))
     return Call(_slice, whole, region.offset, size)
+
+
+def _edited(pickler: Any, region: _os.FileRegion, address: int, size: int, owner: Any) -> Call:
+    """A private map is made again, and only the pages that were written to are sent."""
+    assert region.path is not None
+    identity = FileIdentity.of(region.path)
+    pickler.note(owner, "reopened", size, identity.path)
+    lead = region.offset % mmap.ALLOCATIONGRANULARITY
+    edits = _edits(pickler, region.path, region.offset, address, size, owner)
+    mapping = Call(_map, identity, mmap.ACCESS_COPY, lead + size, region.offset - lead, 0)
+    return Call(_apply_edits, Call(_slice, mapping, lead, size), edits)
+
+
+def _edits(pickler: Any, path: str, offset: int, address: int, size: int, owner: Any) -> list[Any]:
+    spans = _os.written_spans(address, size)
+    if spans is None:
+        spans = list(_differing_spans(path, offset, address, size))
+    return [(start, pickler.memory(address + start, length, owner)) for start, length in spans]
+
+
+def _differing_spans(path: str, offset: int, address: int, size: int) -> Iterator[tuple[int, int]]:
+    """Where the system does not say which pages were written to."""
+    with open(path, "rb", buffering=0, opener=files.open_again) as file:
+        file.seek(offset)
+        for start in range(0, size, _WORTH_MAPPING):
+            length = min(_WORTH_MAPPING, size - start)
+            if file.read(length) != _os.bytes_at(address + start, length).tobytes():
+                yield start, length
+
+
+def _apply_edits(buffer: Any, edits: list[tuple[int, Any]]) -> Any:
+    for start, data in edits:
+        buffer[start : start + len(data)] = data
+    return buffer
 
 
 def _as_call(reduction: Reduction, pickler: Any, owner: Any) -> tuple[Any, ...]:
@@ -94,7 +136,7 @@ def _map(identity: FileIdentity, access: int, length: int, offset: int, position
 
 
 def _private_copy(data: Any, position: int) -> mmap.mmap:
-    mapping = mmap.mmap(-1, len(data))
+    mapping = mmap.mmap(-1, len(data), access=mmap.ACCESS_COPY)
     mapping[:] = data
     mapping.seek(position)
     return mapping
@@ -114,9 +156,14 @@ def _reduce_mapping(pickler: Any, mapping: mmap.mmap) -> Reduction:
     region = None if pickler.is_message else pickler.mapped_files.at(address)
     with memoryview(mapping) as view:
         writable = not view.readonly
-    if writable and (facts["access"] == "ACCESS_COPY" or (region and not region.shared)):
-        return _private_copy, (pickler.memory(address, size, mapping), mapping.tell())
     path = region.path if region else known_paths.get(mapping)
+    if writable and (facts["access"] == "ACCESS_COPY" or (region and not region.shared)):
+        if path is None or pickler.is_message:
+            return _private_copy, (pickler.memory(address, size, mapping), mapping.tell())
+        identity, offset = FileIdentity.of(path), int(facts["offset"])
+        pickler.note(mapping, "reopened", size, identity.path)
+        fresh = Call(_map, identity, mmap.ACCESS_COPY, size, offset, mapping.tell())
+        return _apply_edits, (fresh, _edits(pickler, path, offset, address, size, mapping))
     if path is None and writable:
         for start, _, arena in _shared_on_purpose():
             if start == address:

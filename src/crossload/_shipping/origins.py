@@ -3,11 +3,11 @@
 import enum
 import functools
 import importlib
+import re
 import sys
 import types
-from collections.abc import Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _sources
 
@@ -21,6 +21,8 @@ class Origin(enum.Enum):
 # Once by value, always: a module that was still running at the first epoch is a script.
 by_value: set[str] = {"__main__", "__mp_main__"}
 _libraries: set[str] = {"builtins"}
+_LONGEST_QUERY = 1000
+_FLAGS_METHODS = sys.version_info >= (3, 12)
 
 
 def namespace_of(module: Any) -> dict[str, Any]:
@@ -78,8 +80,13 @@ def is_users_namespace(namespace: dict[str, Any]) -> bool:
     return module is None or of_module(namespace["__name__"]) is not Origin.LIBRARY
 
 
+def package_of(module: Any) -> str:
+    return str(module).partition(".")[0]
+
+
 def import_module(name: str) -> Any:
-    return sys.modules.get(name) or importlib.import_module(name)
+    module = sys.modules.get(name)
+    return importlib.import_module(name) if module is None else module
 
 
 def look_up(module: str, qualname: str) -> Any:
@@ -98,25 +105,60 @@ def is_named(value: Any) -> bool:
     return find(getattr(value, "__module__", None), getattr(value, "__qualname__", None)) is value
 
 
-def instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
-    """Each operation and its argument, in `code` and everything defined inside it."""
-    import dis
+class Names(NamedTuple):
+    """What a piece of code refers to."""
 
-    for instruction in dis.get_instructions(code):
-        yield instruction.opname, instruction.argval
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            yield from instructions(constant)
+    globals: tuple[str, ...]
+    passed: frozenset[str]  # Globals and attributes that it does more with than call.
+    attributes: frozenset[str]
+    imports: frozenset[str]
+    words: frozenset[str]  # In its strings, which `eval` or a pandas query may look up.
+
+    @property
+    def mentioned(self) -> frozenset[str]:
+        parts = (part for module in self.imports for part in module.split("."))
+        return self.attributes.union(self.words, parts)
+
+
+def _is_called(operations: list[Any], index: int) -> bool:
+    """From Python 3.11, a callable is loaded beside a NULL. Before that, nothing shows it."""
+    load = operations[index]
+    if sys.version_info >= (3, 11) and load.opname == "LOAD_GLOBAL" and load.arg & 1:
+        return True
+    if load.opname == "LOAD_METHOD" or (
+        _FLAGS_METHODS and load.opname == "LOAD_ATTR" and load.arg & 1
+    ):
+        return True
+    beside = index + 1 if sys.version_info >= (3, 13) else index - 1
+    return 0 <= beside < len(operations) and operations[beside].opname == "PUSH_NULL"
 
 
 @functools.lru_cache(maxsize=16384)
-def names_in(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The globals that `code` uses, and every other name or short string that it mentions."""
+def names_in(code: types.CodeType) -> Names:
+    """Code that is defined inside `code` counts too."""
+    import dis
+
     used: dict[str, None] = {}
-    mentioned: set[str] = set()
-    for operation, argument in instructions(code):
-        if operation.endswith(("_GLOBAL", "_GLOBALS")) or operation == "LOAD_NAME":
+    passed, attributes, imports, words = set[str](), set[str](), set[str](), set[str]()
+    operations = list(dis.get_instructions(code))
+    for index, operation in enumerate(operations):
+        name, argument = operation.opname, operation.argval
+        if name.endswith(("_GLOBAL", "_GLOBALS")) or name == "LOAD_NAME":
             used[argument] = None
-        elif type(argument) is str and len(argument) < 100 and "_FAST" not in operation:
-            mentioned.update(argument.split("."))
-    return tuple(used), frozenset(mentioned)
+            if not _is_called(operations, index):
+                passed.add(argument)
+        elif name == "IMPORT_NAME":
+            imports.add(argument)
+        elif name.endswith(("_ATTR", "_METHOD", "IMPORT_FROM")):
+            attributes.add(argument)
+            if not _is_called(operations, index):
+                passed.add(argument)
+        elif name == "LOAD_CONST" and type(argument) is str and len(argument) < _LONGEST_QUERY:
+            words.update(re.findall(r"[^\W\d]\w*", argument))
+    for inner in (names_in(c) for c in code.co_consts if type(c) is types.CodeType):
+        used.update(dict.fromkeys(inner.globals))
+        passed |= inner.passed
+        attributes |= inner.attributes
+        imports |= inner.imports
+        words |= inner.words
+    return Names(tuple(used), *map(frozenset, (passed, attributes, imports, words)))

@@ -1,11 +1,13 @@
 """A parcel: a job's objects, pickled once for any number of workers.
 
 It is a series of pickles with one memo, so aliases hold across all of it, stored in shared memory
-after the buffers that it refers to. Only handles and three numbers cross the link.
+after the buffers that it refers to. Only handles and three numbers cross the link. A pickler that
+is kept can seal further parcels, which go on with the same memo and must be loaded in order.
 """
 
 import io
 import marshal
+import math
 import pickle
 import sys
 from collections.abc import Iterator
@@ -13,15 +15,16 @@ from typing import Any, NamedTuple
 
 from .. import _os
 from .._errors import CarryError
-from . import instances, loading, maps, origins, paths, processes, script, sets, standins, storage
+from . import instances, loading, maps, origins, paths, processes, sets, storage
 from .pickler import Pickler
-from .registry import Call, Reduction
+from .registry import Call, Reduction, same
 
 _INLINE_BYTES = 16 << 10
 _ALIGNMENT = 64
 _LIST_WORTH_A_LOOK = 64
+_MOST_OPTIONAL_HANDLES = 100
 _INTERCEPTED = frozenset(
-    {set, frozenset, list, pickle.PickleBuffer, sets.SetInOrder, sets.FrozenSetInOrder}
+    {set, frozenset, list, dict, float, pickle.PickleBuffer, sets.SetInOrder, sets.FrozenSetInOrder}
 )
 _DEEP_RECURSION = 4000  # Safe on the smallest C stacks; deeper chains are cut instead.
 
@@ -42,6 +45,10 @@ class Parcel:
         self.classes = [value for value in kept if issubclass(type(value), type)]
         self._kept = kept  # Segments, attached handles, and what workers refer back to.
 
+    def close_attached(self) -> None:
+        """Once it will not be sent again. A pipe ends only when every copy of it is closed."""
+        self._kept = [value for value in self._kept if type(value) is not _Attached]
+
 
 class _Attached:
     def __init__(self, handle: int) -> None:
@@ -53,6 +60,7 @@ class _Attached:
 
 class ParcelPickler(Pickler):
     is_rehearsal = False  # Nothing is stored, so nothing can be loaded.
+    is_trial = False  # It only counts what would be left behind.
 
     def __init__(self, *, flat: bool = False) -> None:
         self.output = io.BytesIO()
@@ -74,26 +82,35 @@ class ParcelPickler(Pickler):
     def persistent_id(self, value: Any) -> Any:
         """The only hook that sees built-in containers. Its result is pickled in their place."""
         kind = type(value)
-        if kind not in _INTERCEPTED or (kind is list and len(value) < _LIST_WORTH_A_LOOK):
+        if kind not in _INTERCEPTED or (kind is float and value == value):
             return None
-        return self.once(value, lambda: self._replacement(value))
+        if (kind is list or kind is dict) and len(value) < _LIST_WORTH_A_LOOK:
+            return self.in_place_of(value)
+        return self.in_place_of(value) or self.once(value, lambda: self._replacement(value))
+
+    def in_place_of(self, container: Any) -> Call | None:
+        """What finds the receiver's own counterpart of a container, if it has one."""
+        return None
 
     def _replacement(self, value: Any) -> Any:
+        if type(value) is float:
+            return _reduce_nan(value)
         if type(value) is pickle.PickleBuffer:
             raw = value.raw()
             buffer = self.memory(_os.address_of(raw), raw.nbytes, value, borrowed=True)
-            return Call(_read_only, buffer) if raw.readonly else Call(_same, buffer)
-        if type(value) is not list:
+            return Call(_read_only, buffer) if raw.readonly else Call(same, buffer)
+        if type(value) not in (list, dict):
             if not sets.has_meaningful_order(value):
                 return None
             return Call(sets.rebuild, tuple(value), isinstance(value, frozenset))
         is_long = len(value) >= storage.LONG_LIST and not self.is_rehearsal
-        segment = storage.store_list(value) if is_long else None
-        if segment is None:
-            # Token ids, mostly. In one piece, they do not each come through `persistent_id`.
-            is_numbers = set(map(type, value)) <= {int, float}
-            return Call(marshal.loads, marshal.dumps(value, 2)) if is_numbers else None
-        return Call(storage.load_list, self._index_of(segment), segment.size)
+        if segment := storage.store_plain(value) if is_long else None:
+            return Call(storage.load_plain, self._index_of(segment), segment.size)
+        # Token ids, mostly. In one piece, they do not each come through `persistent_id`.
+        if type(value) is list and set(map(type, value)) <= {int, float}:
+            data = marshal.dumps(value, 2)
+            return None if storage.NAN in data else Call(marshal.loads, data)
+        return None
 
     def reducer_override(self, value: Any) -> Reduction:
         kind = type(value)
@@ -115,8 +132,11 @@ class ParcelPickler(Pickler):
         if self.is_local:
             return self.as_itself(value)
         self.left_behind += 1
-        function, (absence,) = super().leave_behind(value, reason)
-        return function, (absence._replace(recipe=script.recipe_for(value)),)
+        return super().leave_behind(value, reason)
+
+    def pass_on(self, standin: Any) -> Reduction:
+        self.left_behind += 1
+        return super().pass_on(standin)
 
     def as_itself(self, value: Any) -> Reduction:
         self.objects.append(value)
@@ -127,12 +147,18 @@ class ParcelPickler(Pickler):
         return origins.of_module(module) is not origins.Origin.BY_VALUE
 
     def can_carry(self, value: Any) -> bool:
-        if self.is_rehearsal or paths.is_light(value):
-            return not self.is_rehearsal
+        return paths.is_light(value) or (not self.is_trial and not self.count_refusals(value))
+
+    def count_refusals(self, value: Any) -> int:
         trial = ParcelPickler()
-        trial.is_rehearsal = True
-        trial.dump(value)
-        return not trial.left_behind
+        trial.is_rehearsal = trial.is_trial = True
+        try:
+            trial.add(value)
+            return trial.left_behind
+        except RecursionError:
+            return 1
+        finally:
+            trial.discard()
 
     def later(self, step: Call) -> None:
         self._postponed_steps.append(step)
@@ -146,6 +172,11 @@ class ParcelPickler(Pickler):
 
     def attach(self, handle: int) -> Any:
         return Call(loading.handle, self._index_of(_Attached(handle)))
+
+    @property
+    def may_attach(self) -> bool:
+        """Whether there is room for a handle that the job could do without."""
+        return len(self._handles) < _MOST_OPTIONAL_HANDLES
 
     def _index_of(self, owner: Any) -> int:
         self._held.append(owner)
@@ -185,6 +216,10 @@ class ParcelPickler(Pickler):
             sys.setrecursionlimit(limit)
         self._pickles += 1
 
+    @property
+    def has_unsealed(self) -> bool:
+        return self._pickles > 0
+
     def add_postponed(self) -> bool:
         steps = self._fillings or self._postponed_steps
         batch, steps[:] = list(steps), []
@@ -207,7 +242,11 @@ class ParcelPickler(Pickler):
             self.objects,
         )
         stream.release()
-        self.discard()
+        self.output.seek(0)
+        self.output.truncate()
+        self._handles, self._held, self._pieces = [-1], [], []
+        self._pooled = self._pickles = 0
+        self.mapped_files = _os.MappedFiles()
         return parcel
 
     def discard(self) -> None:
@@ -220,14 +259,21 @@ def _read_only(buffer: Any) -> memoryview:
     return memoryview(buffer).toreadonly()
 
 
-def _same(value: Any) -> Any:
-    return value
+def _reduce_nan(value: float) -> Call:
+    """A NaN is found in a list or a dictionary only by being the very same object."""
+    for module in ("numpy", "math", "torch"):
+        if value is origins.namespace_of(sys.modules.get(module)).get("nan"):
+            return Call(origins.look_up, module, "nan")
+    return Call(float, "nan" if math.copysign(1, value) > 0 else "-nan")
 
 
 class _Stream:
     """Just enough of a file for the unpickler, without a private copy of the bytes."""
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self) -> None:
+        self.open(memoryview(b""))
+
+    def open(self, data: memoryview) -> None:
         self._data, self._position = data, 0
 
     def read(self, size: int) -> bytes:
@@ -238,21 +284,26 @@ class _Stream:
         raise pickle.UnpicklingError("a parcel has no text opcodes")
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpacker(pickle.Unpickler):
+    """Loads the parcels of one pickler."""
+
+    def __init__(self) -> None:
+        self._stream = _Stream()
+        super().__init__(self._stream)
+
     def persistent_load(self, replacement: Any) -> Any:
         return replacement
 
-
-def unpack(label: Label, into: loading.Loading) -> Iterator[Any]:
-    """Load a parcel's pickles, one at a time."""
-    unpickler = _Unpickler(_Stream(into.segment(0, label.size)[label.stream_offset :]))
-    made = standins.made
-    for _ in range(label.pickles):
+    def unpack(self, label: Label, into: loading.Loading) -> Iterator[Any]:
+        """A parcel's pickles, one at a time."""
+        self._stream.open(into.segment(0, label.size)[label.stream_offset :])
+        for _ in range(label.pickles):
+            with loading.entered(into):
+                value = self.load()
+            yield value
+        self._stream.open(memoryview(b""))
         with loading.entered(into):
-            value = unpickler.load()
-        yield value
-    with loading.entered(into):
-        into.finish(graft=standins.made > made)
+            into.finish()
 
 
 def too_deep() -> CarryError:

@@ -1,5 +1,6 @@
 """The one pickler. It never fails on an object: what it cannot carry becomes a stand-in."""
 
+import copyreg
 import io
 import multiprocessing.reduction
 import operator
@@ -29,7 +30,9 @@ def _reduce_call(pickler: "Pickler", call: Call) -> Reduction:
 
 
 def _reduce_standin(pickler: "Pickler", standin: Any) -> Reduction:
-    return standins.LeftBehind, (standins.absence_of(standin),)
+    if fetch := paths.attributes(standin).get("_fetch"):
+        return registry.same, (fetch(),)
+    return pickler.pass_on(standin)
 
 
 def _adapt(reducer: Callable[[Any], Reduction]) -> Reducer:
@@ -44,7 +47,7 @@ def _stock_reducers() -> dict[type, Callable[[Any], Reduction]]:
     return found
 
 
-def _choose_reducer(kind: type) -> Reducer:
+def _choose_reducer(kind: type, is_ordinary: bool) -> Reducer:
     if kind is Call:
         return _reduce_call
     if kind is standins.LeftBehind:
@@ -53,6 +56,10 @@ def _choose_reducer(kind: type) -> Reducer:
     for base in kind.__mro__:
         if base in registry.users:
             return _adapt(registry.users[base])
+    if kind in copyreg.dispatch_table and (is_ordinary or not issubclass(kind, type)):
+        if is_ordinary and kind in _stock_reducers():
+            return _adapt(_stock_reducers()[kind])
+        return instances.reduce_as_asked
     is_users = origins.of_module(kind.__module__) is not origins.Origin.LIBRARY
     for base in kind.__mro__:
         name = f"{base.__module__}.{base.__qualname__}"
@@ -65,7 +72,7 @@ def _choose_reducer(kind: type) -> Reducer:
         return _adapt(stock)
     if cloud := cloudpickle.Pickler._dispatch_table.get(kind):
         return lambda pickler, value: cloud(value)
-    return instances.reducer_for(kind)
+    return instances.ordinary_reducer_for(kind) if is_ordinary else instances.reducer_for(kind)
 
 
 class Pickler(cloudpickle.Pickler):
@@ -75,6 +82,7 @@ class Pickler(cloudpickle.Pickler):
     is_message = False  # The peer is already running, and shares our code.
     is_batch = False  # A message whose large buffers go through slabs.
     is_local = False  # The copy stays in this process.
+    is_ordinary = False  # Stock would pickle this too, so pickle's own rules come first.
 
     def __init__(self, file: Any, **options: Any) -> None:
         super().__init__(file, protocol=PROTOCOL, **options)
@@ -87,7 +95,7 @@ class Pickler(cloudpickle.Pickler):
         kind = type(value)
         reducer = self.reducers.get(kind)
         if reducer is None:
-            reducer = self.reducers[kind] = _choose_reducer(kind)
+            reducer = self.reducers[kind] = _choose_reducer(kind, self.is_ordinary)
         try:
             return reducer(self, value)
         except (RecursionError, MemoryError):
@@ -99,6 +107,10 @@ class Pickler(cloudpickle.Pickler):
     def leave_behind(self, value: Any, reason: str) -> Reduction:
         self.note(value, "left behind", detail=reason)
         return standins.LeftBehind, (standins.describe(value, reason),)
+
+    def pass_on(self, standin: Any) -> Reduction:
+        """For what was left behind on its way to this process."""
+        return standins.LeftBehind, (standins.absence_of(standin),)
 
     def once(self, value: Any, wrap: Callable[[], Any]) -> Any:
         """The same wrapper each time, so that aliases of `value` stay aliases."""
@@ -112,6 +124,13 @@ class Pickler(cloudpickle.Pickler):
     def can_import(self, module: str) -> bool:
         """Whether names in `module` may be left for the peer to look up."""
         return True
+
+    def has_own(self, module: Any, qualname: str) -> bool:
+        """Whether the peer is to use what its own run of the user's module gave this name."""
+        return False
+
+    def meet_own(self, code: Any) -> None:
+        """The peer will use its own version of this function or class."""
 
     def has_class(self, kind: type) -> bool:
         """Whether the peer is known to have a complete `kind` already."""
@@ -131,7 +150,7 @@ class Pickler(cloudpickle.Pickler):
         if origins.module_with(namespace) is not None:
             return []
         reference = self.wrappers[id(namespace)][1]
-        used = (name for name in origins.names_in(function.__code__)[0] if name in namespace)
+        used = (name for name in origins.names_in(function.__code__).globals if name in namespace)
         return [Call(operator.setitem, reference, name, namespace[name]) for name in used]
 
     def meet(self, module: str) -> None:
@@ -159,7 +178,7 @@ class Pickler(cloudpickle.Pickler):
 class MessagePickler(Pickler):
     """For batches, tasks and results. Its output loads with plain `pickle.loads`."""
 
-    is_message = True
+    is_message = is_ordinary = True
 
     def __init__(
         self, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None

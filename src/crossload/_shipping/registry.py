@@ -24,6 +24,11 @@ class Call:
         self.function, self.arguments = function, arguments
 
 
+def same(value: Any) -> Any:
+    """For a reduction to an object that is pickled in the original's place."""
+    return value
+
+
 def with_steps(function: Callable[..., Any], arguments: tuple[Any, ...], steps: Any) -> Reduction:
     """Make the object first and load `steps` afterwards, so that they may refer back to it."""
     return function, arguments, steps, None, None, _discard

@@ -2,16 +2,20 @@
 
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from .._errors import CarryError
-from .parcel import Parcel, ParcelPickler
+from .parcel import Label, Parcel, ParcelPickler
+
+Loader = Callable[[Label, list[int]], Iterator[Any]]
 
 
 class Parent(Protocol):
-    def ask(self, function: Callable[..., Parcel | None], *arguments: Any) -> list[Any]:
-        """Call `function` there, and return the loaded contents of the parcel that it makes."""
+    def ask(
+        self, function: Callable[..., list[Parcel]], *arguments: Any, load: Loader | None = None
+    ) -> list[Any]:
+        """Call `function` there, and return the loaded contents of the parcels that it makes."""
 
     def tell(self, function: Callable[..., object], *arguments: Any) -> None:
         """Call `function` there, without waiting."""
@@ -48,3 +52,12 @@ def offer(pickler: ParcelPickler, value: Any) -> int:
 
 def offered(key: int) -> Any:
     return _offers[key].value
+
+
+def pack_alone(value: Any) -> list[Parcel]:
+    pickler = ParcelPickler()
+    try:
+        pickler.add(value)
+        return [pickler.seal()]
+    finally:
+        pickler.discard()

@@ -4,18 +4,22 @@ Most such objects are never used by a worker, so they must do no harm. A use rai
 and is also reported to `on_use`, since the user's code may swallow the exception.
 """
 
+import itertools
 import sys
+import traceback
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 from .._errors import CarryError
-from .._notices import announce
-from . import origins, paths, script
+from . import origins, paths
 
 roots: Mapping[str, Any] = {}  # Where the search for a used stand-in's path begins.
 on_use: Callable[[CarryError], None] | None = None
 made = 0
+_NEARBY = 10_000  # Objects around a failed call.
+# Where a class leaves these to `object`, they depend on nothing but which object it is.
+_BY_IDENTITY = ("__eq__", "__ne__", "__hash__", "__repr__", "__str__", "__format__")
 
 
 class Absence(NamedTuple):
@@ -25,7 +29,8 @@ class Absence(NamedTuple):
     attributes: frozenset[str] | None = None  # None: any attribute might exist.
     is_always_true: bool = False
     path: str | None = None
-    recipe: bytes | None = None
+    by_identity: frozenset[str] = frozenset()
+    text: str = ""  # What `object.__repr__` gave.
 
     @property
     def type_name(self) -> str:
@@ -34,13 +39,22 @@ class Absence(NamedTuple):
 
 def describe(value: Any, reason: str) -> Absence:
     kind = type(value)
-    names = {name for base in kind.__mro__ for name in vars(base)}
+    own = {name for base in kind.__mro__[:-1] for name in vars(base)}
+    names = own | vars(object).keys() | paths.attributes(value).keys()
+    by_identity = set(_BY_IDENTITY) - own
+    for name, dependents in (("__repr__", _BY_IDENTITY[4:]), ("__str__", _BY_IDENTITY[5:])):
+        if name in own:
+            by_identity.difference_update(dependents)
+    if "__eq__" in own:
+        by_identity.discard("__ne__")
     return Absence(
         str(kind.__module__),
         kind.__qualname__,
         reason,
-        None if "__getattr__" in names else frozenset(names | paths.attributes(value).keys()),
-        is_always_true=not names & {"__bool__", "__len__"},
+        None if "__getattr__" in own else frozenset(names),
+        is_always_true=not own & {"__bool__", "__len__"},
+        by_identity=frozenset(by_identity),
+        text=object.__repr__(value),
     )
 
 
@@ -62,29 +76,43 @@ class UseOfStandIn(CarryError):
     """Only seen while loading, where the holder of a stand-in becomes one itself."""
 
 
+def misuse_of(standin: "LeftBehind") -> CarryError:
+    absence = absence_of(standin)
+    path = absence.path or paths.find(roots, lambda value: value is standin)
+    return CarryError(explanation(path, absence))
+
+
 def _real(self: "LeftBehind") -> Any:
-    """Raises, unless the object can be made again."""
-    absence, own = absence_of(self), paths.attributes(self)
-    if on_use is None and absence.path is None:
-        raise UseOfStandIn(absence.reason)
-    if absence.recipe is not None:
-        if "_remade" not in own:
-            announce(
-                f"remade {absence.type_name}",
-                f"a {absence.type_name} cannot be carried, so workers repeat the top-level call "
-                "that made it, as stock spawn would",
-            )
-            own["_remade"] = script.follow_recipe(absence.recipe)
-        return own["_remade"]
-    path = absence.path or paths.find(roots, lambda value: value is self)
-    error = CarryError(explanation(path, absence))
+    """Raises, unless the object can still be had."""
+    if fetch := paths.attributes(self).get("_fetch"):
+        return fetch()
+    if on_use is None and absence_of(self).path is None:
+        raise UseOfStandIn(absence_of(self).reason)
+    error = misuse_of(self)
     if on_use is not None:
         on_use(error)
     raise error
 
 
+def fetched_on_use(fetch: Callable[[], Any], name: str) -> "LeftBehind":
+    standin = object.__new__(LeftBehind)
+    absence = Absence("builtins", "object", "it had not been fetched yet", path=name)
+    paths.attributes(standin).update(_absence=absence, _fetch=fetch)
+    return standin
+
+
 def _forward(name: str) -> Callable[..., Any]:
     return lambda self, /, *args, **kwargs: getattr(_real(self), name)(*args, **kwargs)
+
+
+def _unless_by_identity(name: str) -> Callable[..., Any]:
+    def method(self: "LeftBehind", /, *args: Any) -> Any:
+        absence = absence_of(self)
+        if name not in absence.by_identity:
+            return getattr(_real(self), name)(*args)
+        return absence.text if name == "__repr__" else getattr(object, name)(self, *args)
+
+    return method
 
 
 class LeftBehind:
@@ -115,30 +143,50 @@ class LeftBehind:
     def __bool__(self) -> bool:
         return absence_of(self).is_always_true or bool(_real(self))
 
-    def __repr__(self) -> str:
-        return f"<{absence_of(self).type_name} left behind by crossload>"
-
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return LeftBehind, (absence_of(self),)
+        """Its pickle would be data: in a cache key, a fingerprint or a file."""
+        return _real(self).__reduce_ex__(protocol)
 
 
-_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
-_USES = (
-    "setattr delattr call iter next reversed len contains getitem setitem delitem enter exit "
-    "await aiter anext aenter aexit lt le gt ge neg abs int float index bytes fspath array"
-)
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow and or xor lshift rshift"
+_USES = """
+    setattr delattr call iter next reversed len contains getitem setitem delitem enter exit await
+    aiter anext aenter aexit lt le gt ge neg pos abs invert round trunc floor ceil int float complex
+    index bytes fspath array buffer dir sizeof
+"""
 for _name in (*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))):
     setattr(LeftBehind, f"__{_name}__", _forward(f"__{_name}__"))
+for _name in _BY_IDENTITY:
+    setattr(LeftBehind, _name, _unless_by_identity(_name))
+
+
+def refused_in(error: BaseException) -> CarryError | None:
+    """Native code checks types itself, and turns a stand-in away by the name of its class."""
+    if isinstance(error, CarryError) or LeftBehind.__name__ not in str(error):
+        return None
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in reversed(frames):
+        named = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
+        for value, path in itertools.islice(paths.walk({**named, **frame.f_locals}), _NEARBY):
+            if type(value) is LeftBehind:
+                full_path = paths.find(roots, lambda found, value=value: found is value)  # type: ignore[misc]
+                return CarryError(explanation(full_path or path(), absence_of(value)))
+    return None
 
 
 def rebuild(
     function: Callable[..., Any], arguments: tuple[Any, ...], module: str, name: str
 ) -> Any:
     """Call a reducer's rebuilder. If that fails, the failure waits until the object is used."""
+    inner = next((absence_of(a).reason for a in arguments if type(a) is LeftBehind), None)
+    runs_python = type(function) in (types.FunctionType, types.MethodType) or (
+        isinstance(function, type) and type(function.__init__) is types.FunctionType  # type: ignore[misc]
+    )
+    if inner and not runs_python:
+        return LeftBehind(Absence(module, name, inner))
     try:
         return function(*arguments)
     except Exception as error:
-        inner = next((absence_of(a).reason for a in arguments if type(a) is LeftBehind), None)
         own = isinstance(error, CarryError)
         reason = inner or (str(error) if own else f"rebuilding it raised {error!r}")
         return LeftBehind(Absence(module, name, reason))
@@ -151,25 +199,6 @@ def replace_in_place(value: Any, error: Exception) -> bool:
         vars(object)["__class__"].__set__(value, LeftBehind)
     except TypeError:
         return False
+    paths.attributes(value).clear()  # Half of an object is no more use than none.
     LeftBehind.__init__(value, absence)
     return True
-
-
-def graft(carried: Any, own: Any, seen: set[int]) -> Any:
-    """Fill the stand-ins inside `carried` with their twins from the worker's own import."""
-    kind = type(own)
-    if type(carried) is LeftBehind:
-        return own if absence_of(carried)[:2] == (kind.__module__, kind.__qualname__) else carried
-    if type(carried) is not kind or kind in paths.ATOMS or carried is own or id(carried) in seen:
-        return carried
-    seen.add(id(carried))
-    if isinstance(carried, list) and len(carried) == len(own):
-        carried[:] = [graft(a, b, seen) for a, b in zip(carried, own, strict=True)]
-    elif kind is tuple and len(carried) == len(own):
-        return tuple(graft(a, b, seen) for a, b in zip(carried, own, strict=True))
-    pairs = [(paths.attributes(carried), paths.attributes(own))]
-    for ours, theirs in [*pairs, (carried, own)] if isinstance(carried, dict) else pairs:
-        for key in dict.keys(ours) & dict.keys(theirs):
-            filled = graft(dict.__getitem__(ours, key), dict.__getitem__(theirs, key), seen)
-            dict.__setitem__(ours, key, filled)
-    return carried

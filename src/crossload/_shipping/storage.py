@@ -5,9 +5,11 @@ Workers map it privately: they share its pages until they write to one.
 
 import contextlib
 import ctypes
+import gc
 import itertools
 import marshal
 import os
+import sys
 import weakref
 from typing import Any
 
@@ -16,6 +18,11 @@ from . import loading, paths
 
 OWN_SEGMENT_BYTES = 4 << 20  # Smaller buffers are cheaper to copy again than to keep track of.
 LONG_LIST = 20_000
+NAN = marshal.dumps(float("nan"), 2)[1:]
+_MUTABLE = frozenset({list, dict})
+_PLAIN = paths.ATOMS | _MUTABLE | {tuple}
+_DEEPEST = 8
+_HELD_ONCE = max(map(sys.getrefcount, [[]])) + 1  # By its container, besides the list of them all.
 _MOST_SEGMENTS = 48  # Each holds a descriptor.
 _KEPT_FOR_PARCELS = 4  # Training and validation loaders take turns.
 
@@ -86,28 +93,56 @@ def store_buffer(address: int, size: int, owner: Any) -> Segment | None:
     return _store((address, size), address, size, owner)
 
 
-def _is_deeply_immutable(items: list[Any]) -> bool:
-    kinds = set(map(type, items))
-    if kinds == {tuple}:
-        kinds = set(map(type, itertools.chain.from_iterable(items)))
-    return kinds <= paths.ATOMS
+def _is_plain(level: list[Any]) -> bool:
+    """Whether these hold only atoms, and containers that nothing else refers to.
 
-
-def store_list(items: list[Any]) -> Segment | None:
-    """A segment for a long list of strings, numbers or flat tuples; None for any other.
-
-    Encoding it again to see whether it changed is quick, and keeps no second list in memory.
+    One that is also held elsewhere must stay one object, which takes the pickler's memo.
     """
-    if not _is_deeply_immutable(items):
+    for _ in range(_DEEPEST):
+        parts = gc.get_referents(*level)
+        kinds = list(map(type, parts))
+        found = set(kinds)
+        if found <= paths.ATOMS:
+            return True
+        if not found <= _PLAIN:
+            return False
+        mutable = list(itertools.compress(parts, map(_MUTABLE.__contains__, kinds)))
+        tuples = [part for part in parts if type(part) is tuple] if tuple in found else []
+        del parts
+        if max(map(sys.getrefcount, mutable), default=0) > _HELD_ONCE:
+            return False
+        level = mutable + tuples
+        del mutable
+    return False
+
+
+def store_plain(items: list[Any] | dict[Any, Any]) -> Segment | None:
+    """A segment for a long container of strings, numbers and plain records; None for any other.
+
+    Encoding it again to see whether it changed is quick, and keeps no second copy in memory.
+    """
+    if not _is_plain([items]):
         return None
     # Version 2 skips the search for repeated objects, which pays only where there are some.
-    sample = items[:: max(len(items) // 1000, 1)]
-    repeats = type(sample[0]) is tuple or len(set(map(id, sample))) < len(sample)
+    sample = items[:: max(len(items) // 1000, 1)] if type(items) is list else [items]
+    repeats = type(sample[0]) not in paths.ATOMS or len(set(map(id, sample))) < len(sample)
+    del sample
     data = marshal.dumps(items, marshal.version if repeats else 2)
+    if NAN in data and _holds_named_nan(items):
+        return None
     return _store(id(items), _os.address_of(data), len(data), items)
 
 
-def load_list(index: int, size: int) -> list[Any]:
+def _holds_named_nan(items: Any) -> bool:
+    named = {id(getattr(sys.modules.get(module), "nan", items)) for module in ("numpy", "math")}
+    level = [items]
+    while level := gc.get_referents(*level):
+        if not named.isdisjoint(map(id, level)):
+            return True
+    return False
+
+
+def load_plain(index: int, size: int) -> Any:
     return marshal.loads(loading.active().segment(index, size))
 
 

@@ -9,7 +9,7 @@ import sys
 
 def _run_hidden_module() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != here]
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
@@ -22,14 +22,14 @@ def _run_hidden_module() -> None:
 
 def _install() -> None:
     try:
-        import crossload
+        import crossload._install
     except ImportError:
         # A helper in some other Python is none of our business. The command itself is.
         if os.environ.get("CROSSLOAD_COMMAND_PID") == str(os.getpid()):
             message = "crossload: %s runs without crossload, which is not installed for it\n"
             sys.stderr.write(message % sys.executable)
     else:
-        crossload.install()
+        crossload._install.start(is_pristine=True)
 
 
 try:

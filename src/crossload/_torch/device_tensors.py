@@ -4,6 +4,8 @@ Most belong to a model that the worker holds only for its tokenizer. The stand-i
 about shape, type and device itself. Any other use fetches the data: it never computes on nothing.
 """
 
+import contextlib
+import sys
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from torch.utils._pytree import tree_map
 from .._notices import announce
 from .._shipping import paths, remote
 from .._shipping.parcel import Parcel, ParcelPickler
-from .._shipping.registry import Reduction
+from .._shipping.registry import Call, Reduction
 
 _ANSWERED_WITHOUT_DATA = frozenset(
     {
@@ -87,10 +89,19 @@ def _set_attributes(standin: Any, own: dict[str, Any]) -> None:
     vars(standin).update(own)
 
 
-def _pack(key: int) -> Parcel:
-    pickler = ParcelPickler()
-    pickler.add(remote.offered(key).detach().cpu())
-    return pickler.seal()
+def _pack(key: int) -> list[Parcel]:
+    """As in stock, a worker uses the parent's own CUDA memory, so that it sees later updates."""
+    tensor = remote.offered(key).detach()
+    if tensor.is_cuda and sys.platform == "linux":
+        with contextlib.suppress(RuntimeError):  # Not every driver or allocator can share.
+            function, arguments = torch.multiprocessing.reductions.reduce_tensor(tensor)
+            return remote.pack_alone(Call(function, *arguments))
+    announce(
+        "device copies",
+        f"a worker gets a copy of a tensor on {tensor.device} when it first uses it; "
+        "later writes on either side are not shared",
+    )
+    return remote.pack_alone(tensor.cpu())
 
 
 def fetch(standin: Any) -> Any:

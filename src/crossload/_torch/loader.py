@@ -4,17 +4,20 @@ torch's own iterator and worker loop run unchanged on either side of it.
 """
 
 import queue
+import sys
 import time
 import weakref
 from typing import Any, NoReturn
 
+import torch
 from torch.utils.data import IterableDataset, _utils
 
 from .. import _patches
 from .._notices import announce
-from .._workers import methods
+from .._workers import methods, requests
 from .._workers.context import Context
 from .._workers.crew import Crew, Policy
+from .._workers.methods import Method
 from .._workers.seats import Endpoint, Job
 from . import worker
 
@@ -27,9 +30,9 @@ _EXPECTED_IN_ITERATOR = {
     "_workers_done_event",
 }
 _NO_REPLAY = (
-    "A stream cannot be repeated safely, so it was not replaced; "
-    "restart from a checkpoint, or use a map-style dataset."
+    "a stream cannot be repeated safely; restart from a checkpoint, or use a map-style dataset"
 )
+_hang_when_forked: "weakref.WeakSet[Any]" = weakref.WeakSet()  # Loaders.
 
 
 class _Pid(int):
@@ -45,16 +48,41 @@ def context_for(loader: Any, iterator: Any, chosen: Any, iterator_names: tuple[s
         _patches.seam_moved(f"{type(iterator).__module__}.{type(iterator).__name__}")
         return chosen
     _patches.wrap(_utils.signal_handling, "_set_worker_pids", _set_worker_pids)
+    return _LoaderContext(loader, iterator, _method_for(loader, chosen))
+
+
+def _method_for(loader: Any, chosen: Any) -> Method:
+    if loader in _hang_when_forked:
+        return Method.FRESH
     if isinstance(chosen, Context):
-        method = chosen.method
-    else:
-        method = chosen.get_start_method() if chosen else None
-    return _LoaderContext(loader, iterator, method or methods.default_method())
+        return methods.choose(chosen.method or requests.default_method())
+    name = chosen.get_start_method() if chosen else requests.default_method()
+    is_asked_for = (
+        requests.is_context_asked_for(name) if chosen else requests.is_default_asked_for()
+    )
+    if name == "fork" and _is_using_mps() and chosen and _transformers_chose_fork():
+        announce(
+            "mps fork", "starting workers fresh, not by the fork that transformers picks on MPS"
+        )
+        return Method.FRESH
+    # `crossload.DataLoader` is itself a request for workers that start with the parent's state.
+    is_ours = getattr(loader, "_uses_crossload", False)
+    return methods.choose(name, is_asked_for=is_asked_for and not is_ours)
+
+
+def _is_using_mps() -> bool:
+    return bool(torch.backends.mps.is_available())
+
+
+def _transformers_chose_fork() -> bool:
+    """Before 5.15 it hands "fork" straight to the loader whenever it sees MPS."""
+    return "transformers.trainer" in sys.modules
 
 
 class _LoaderContext:
-    def __init__(self, loader: Any, iterator: Any, method: str) -> None:
+    def __init__(self, loader: Any, iterator: Any, method: Method) -> None:
         self._method, self._size, self._timeout = method, loader.num_workers, loader.timeout
+        self._loader, self._is_persistent = weakref.ref(loader), loader.persistent_workers
         self._roots = {
             name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")
         }
@@ -93,12 +121,8 @@ class _LoaderContext:
         """All at once, with the last: the dataset is packed only once."""
         if index < self._size - 1:
             return
-        method = methods.choose(self._method, lambda: self._roots)
-        if method == methods.FRESH:
-            announce(
-                "fresh workers",
-                "workers get this process's state instead of running the script again",
-            )
+        if self._method is Method.FRESH:
+            announce("fresh workers", "workers get this process's state, as after a fork")
         is_stream = isinstance(self._roots["dataset"], IterableDataset)
         describe = (
             worker.describe_stream
@@ -108,10 +132,19 @@ class _LoaderContext:
             else worker.describe_sample
         )
         policy = Policy("DataLoader worker", describe, _NO_REPLAY if is_stream else "")
-        self.crew = Crew(self._jobs, method, policy, threaded=self.is_pinning)
+        policy = policy._replace(stock_words=worker.stock_words)
+        self.crew = Crew(self._jobs, self._method, policy, threaded=self.is_pinning)
         self.crew.start()
+        if self._is_persistent:
+            self.crew.will_have_epochs()
         if self.is_pinning and self._timeout:  # torch then times the pinning thread's queue.
             self.crew.await_start()
+
+    def stop(self) -> None:
+        if self.crew:
+            if self.crew.was_started_fresh and (loader := self._loader()) is not None:
+                _hang_when_forked.add(loader)
+            self.crew.stop()
 
 
 class _Part:
@@ -193,8 +226,7 @@ class _Stop(_Part):
 
     def set(self) -> None:
         self._is_set = True
-        if self._context.crew:
-            self._crew.stop()
+        self._context.stop()
 
     def is_set(self) -> bool:
         return self._is_set

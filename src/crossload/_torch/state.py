@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._mirror.adapters import carry, carry_pair, swap
+from .._mirror.adapters import Adapter, carry, carry_pair, repairs, swap
 from .._shipping import origins
 
 _BACKEND_MODULE = re.compile(r"torch(?:\._|_)([a-z]+)(?:\.\w+)?")
@@ -101,7 +101,7 @@ def _get_precision() -> str:
         return "highest"
 
 
-carry("torch", "backends", _get_backends, _start_backends)
+repairs["torch: backends"] = Adapter("torch", _get_backends, _start_backends)
 carry_pair("torch", "get_default_dtype", "set_default_dtype")
 carry_pair("torch", "is_grad_enabled", "set_grad_enabled")
 carry("torch", "default device", _get_default_device, _set_default_device)

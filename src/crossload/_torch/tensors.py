@@ -3,7 +3,9 @@
 An ordinary tensor is private to a worker, as after a fork. One that was shared stays shared.
 """
 
+import contextlib
 import ctypes
+import functools
 import io
 import sys
 from typing import Any
@@ -11,9 +13,10 @@ from typing import Any
 import torch
 
 from .. import _os
-from .._shipping import instances, paths
+from .._shipping import instances, loading, paths
 from .._shipping.pickler import Pickler, pickled_by_name
 from .._shipping.registry import Call, Reduction, reduces
+from .._transport import slabs
 from .._transport.slabs import LARGE
 from . import device_tensors
 
@@ -83,15 +86,48 @@ def _reduce_data(pickler: Any, tensor: Any) -> Reduction:
             data = ctypes.string_at(storage.data_ptr(), size)
             return _small, (data, tensor.dtype, tuple(tensor.shape), tensor.stride())
         if stored > _WASTE * size:
-            return _same, (tensor.clone(),)
+            return _reduce_part(tensor)
     layout = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
     return _view, (_reference(pickler, storage, tensor), tensor.dtype, *layout)
 
 
+def _reduce_part(tensor: Any) -> Reduction:
+    """Only the elements of a view of something much larger, to be laid out as they are here."""
+    steps = tensor.stride()
+    distinct = [
+        min(length, 1) if step == 0 else length
+        for length, step in zip(tensor.shape, steps, strict=True)
+    ]
+    elements = tensor.as_strided(distinct, steps).clone(memory_format=torch.contiguous_format)
+    return _lay_out, (elements, tuple(tensor.shape), steps)
+
+
+def _lay_out(elements: Any, shape: Any, strides: Any) -> Any:
+    if elements.shape == shape and elements.stride() == strides:
+        return elements
+    span = 1 + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
+    storage = _lasting(
+        torch.empty(max(span, 0) * elements.element_size(), dtype=torch.uint8, device=_CPU)
+    )
+    _view(storage, elements.dtype, 0, elements.shape, strides).copy_(elements)
+    return _view(storage, elements.dtype, 0, shape, strides)
+
+
+def _lasting(memory: Any) -> Any:
+    """A storage over `memory`, which stays for as long as the storage does.
+
+    Sharing a tensor moves its data and frees the old memory, under any array that views it. Stock's
+    batches are shared from the start, so they never move.
+    """
+    storage = memory.untyped_storage()[:]
+    storage._crossload_memory = memory
+    return storage
+
+
 def _small(data: bytes, dtype: Any, shape: Any, strides: Any) -> Any:
-    tensor = torch.empty_strided(shape, strides, dtype=dtype, device=_CPU)
-    ctypes.memmove(tensor.data_ptr(), data, len(data))
-    return tensor
+    memory = torch.empty(len(data), dtype=torch.uint8, device=_CPU)
+    ctypes.memmove(memory.data_ptr(), data, len(data))
+    return _view(_lasting(memory), dtype, 0, shape, strides)
 
 
 def _storage_of(tensor: Any) -> Any:
@@ -120,6 +156,9 @@ def _reference(pickler: Any, storage: Any, owner: Any) -> Call:
 
 def _carry(pickler: Any, storage: Any, owner: Any) -> Call:
     size = storage.nbytes()
+    if pickler.is_ordinary and not pickler.is_message and size and pickler.may_attach:
+        with contextlib.suppress(RuntimeError):  # No room. Stock would fail here.
+            storage.share_memory_()  # As stock does, so that writes are seen both ways.
     if size and _stays_shared(pickler, storage) and not getattr(storage, "filename", None):
         pickler.note(owner, "shared", size, "writes are seen by every process")
         return _join_shared(pickler, storage)
@@ -132,11 +171,13 @@ def _carry(pickler: Any, storage: Any, owner: Any) -> Call:
 
 def _storage(buffer: Any, is_borrowed: bool) -> Any:
     if len(buffer) and (is_borrowed or type(buffer) is not bytearray):
-        return torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+        storage = torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+        storage._crossload_memory = buffer  # See `_lasting`.
+        return storage
     # torch's own allocation is aligned as its kernels expect, which can decide their rounding.
-    storage = torch.empty(len(buffer), dtype=torch.uint8, device=_CPU).untyped_storage()
-    _os.bytes_at(storage.data_ptr(), len(buffer))[:] = buffer
-    return storage
+    memory = torch.empty(len(buffer), dtype=torch.uint8, device=_CPU)
+    _os.bytes_at(memory.data_ptr(), len(buffer))[:] = buffer
+    return memory.untyped_storage() if loading.current() or not len(buffer) else _lasting(memory)
 
 
 def _join_shared(pickler: Any, storage: Any) -> Call:
@@ -194,6 +235,8 @@ def _typed(storage: Any, dtype: Any) -> Any:
     return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
+# MPS copies from a tensor's pages later, without holding the tensor.
+slabs.may_be_read_later = functools.cache(torch.backends.mps.is_available)
 pickled_by_name(
     _small, _view, _storage, *(v for v in vars(torch).values() if type(v) is torch.dtype)
 )

@@ -1,5 +1,6 @@
 """Around torch's worker loop: faster collation, whole exceptions, and notes on each sample."""
 
+import signal
 from typing import Any, NamedTuple
 
 import torch
@@ -54,6 +55,13 @@ def describe_batch(task: Any, sample: int) -> str:
     if sample:
         return f"loading sample {_indices(task)[sample - 1]!r:.200}"
     return f"loading or collating the batch of samples {_indices(task)!r:.2000}"
+
+
+def stock_words(pid: int, code: int) -> str:
+    words = f"DataLoader worker (pid(s) {pid}) exited unexpectedly"
+    if code < 0:
+        words += f"; DataLoader worker (pid {pid}) is killed by signal: {signal.strsignal(-code)}"
+    return f"As torch puts it: {words}."
 
 
 class _Queues:

@@ -1,21 +1,21 @@
 """A worker's end of its link: it sends results, and sorts what arrives."""
 
 import collections
+import itertools
 import pickle
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .. import _os
 from .._errors import CarryError
-from .._shipping.parcel import Label
 from .._shipping.pickler import MessagePickler
+from .._shipping.remote import Loader
 from . import protocol, slabs
 
 SLAB_NOTICE = struct.Struct("<IQ")
 _LARGEST_INLINE_BODY = 160 << 10  # Two of these fit in a socket's buffer on Linux.
-Loader = Callable[[Label, list[int]], Iterator[Any]]
 
 
 class Channel:
@@ -79,8 +79,11 @@ class Channel:
     def tell(self, function: Callable[..., object], *arguments: Any) -> None:
         self.link.send(protocol.TELL, MessagePickler().dumps((function, arguments)))
 
-    def ask(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        assert self._load is not None
+    def ask(
+        self, function: Callable[..., Any], *arguments: Any, load: Loader | None = None
+    ) -> list[Any]:
+        load = load or self._load
+        assert load is not None
         with self._asking:
             self.link.send(protocol.ASK, pickle.dumps((function, arguments)))
             while not self._replies:
@@ -90,7 +93,11 @@ class Channel:
                 answer = protocol.collect(frame)
                 if isinstance(answer, str):
                     raise CarryError(answer)
-                return [] if answer is None else list(self._load(answer, frame.handles))
+                handles = iter(frame.handles)
+                contents: list[Any] = []
+                for label, count in answer:
+                    contents += load(label, list(itertools.islice(handles, count)))
+                return contents
             finally:
                 for handle in frame.handles:
                     _os.close_handle(handle)

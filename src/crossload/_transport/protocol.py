@@ -26,6 +26,8 @@ RETRACT = 18
 ASK = 19
 TELL = 20
 
+REUSABLE, SAME_ENVIRONMENT = b"reusable", b"in the same environment"  # What DONE may say.
+NO_SEAT = 0xFFFF  # A TASK for it carries nothing but releases.
 _COUNTS = struct.Struct("<HI")  # seat, number of records
 RELEASE = struct.Struct("<I?")
 PLACE = struct.Struct("<IQQ")

@@ -27,6 +27,10 @@ _IDLE_MESSAGES = 32  # A slab that goes unused for this long is given back to th
 _MOST_HELD_OF_ONE_WORKER = 64
 _MOST_HELD = 4096  # Well below Linux's limit of 65,530 mappings.
 
+_FEW_IDLE, _MOST_IDLE_BYTES = 2, 32 << 20  # Of one worker's, that wait for its next task.
+
+# Whether an accelerator may still be copying from a batch that nothing refers to any more.
+may_be_read_later: Callable[[], bool] = lambda: False  # noqa: E731
 _forks = 0
 _held_everywhere = 0
 
@@ -108,6 +112,13 @@ class SlabWriter:
 
     def release(self, releases: list[Release]) -> None:
         self._returned.extend(releases)
+        if not all(reusable for _, reusable in releases):
+            self._settle()  # This may be the last thing that happens for a long time.
+
+    def trim(self) -> None:
+        """Give back every idle slab."""
+        self._messages += _IDLE_MESSAGES + 1
+        self._settle()
 
     def _settle(self) -> None:
         while self._returned:
@@ -140,10 +151,14 @@ class SlabWriter:
 
 
 class SlabReader:
-    def __init__(self) -> None:
+    def __init__(self, send: Callable[[list[Release]], None] = lambda _: None) -> None:
+        """Releases go with the next task, and through `send` if too many are waiting for one."""
+        self._send, self._pid = send, os.getpid()
+        self._waiting_bytes = 0
         self._views: dict[int, _os.View] = {}
         self._released: collections.deque[Release] = collections.deque()
         self._held = 0
+        self._holds: collections.Counter[int] = collections.Counter()
 
     def learn(self, number: int, size: int, handle: int) -> None:
         try:
@@ -152,7 +167,7 @@ class SlabReader:
             _os.close_handle(handle)
 
     def forget(self, number: int) -> None:
-        del self._views[number]
+        self._views.pop(number, None)
 
     def open(self, place: Place) -> memoryview:
         global _held_everywhere
@@ -167,20 +182,34 @@ class SlabReader:
         array = view.array()
         self._held += 1
         _held_everywhere += 1
-        weakref.finalize(array, self._let_go, number, _forks).atexit = False
+        weakref.finalize(array, self._let_go, number, size, _forks).atexit = False
+        self._holds[number] += 1
         return memoryview(array).cast("B")[offset : offset + size]
 
     def skip(self, place: Place) -> None:
         self._released.append((place[0], True))
 
-    def _let_go(self, number: int, forks: int) -> None:
+    def _let_go(self, number: int, size: int, forks: int) -> None:
         global _held_everywhere
         self._held -= 1
         _held_everywhere -= 1
+        self._holds[number] -= 1
+        if not self._holds[number]:
+            del self._holds[number]
+        is_surplus = (
+            len(self._released) >= _FEW_IDLE and self._waiting_bytes + size > _MOST_IDLE_BYTES
+        )
+        if is_surplus and os.getpid() == self._pid and number in self._views:
+            if number not in self._holds:
+                self._views[number].discard_pages()
+            self._send([(number, False)])
+            return
+        self._waiting_bytes += size
         # A process forked meanwhile sees this memory too, and may still be reading it.
-        self._released.append((number, forks == _forks))
+        self._released.append((number, forks == _forks and not may_be_read_later()))
 
     def take_released(self) -> list[Release]:
+        self._waiting_bytes = 0
         return [self._released.popleft() for _ in range(len(self._released))]
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from . import methods, popen
+from . import methods, popen, requests
 
 _METHODS = (None, "fork", "spawn", "forkserver")
 
@@ -16,9 +16,8 @@ class Process(BaseProcess):
 
     @staticmethod
     def _Popen(process: Any) -> Any:
-        method = process._method or methods.default_method()
-        roots = None if method == "spawn" else methods.possible_tasks
-        return popen.start(None, process, methods.choose(method, roots))
+        method = process._method or requests.default_method()
+        return popen.start(process, methods.choose(method, tasks=popen.possible_tasks))
 
 
 class ForkProcess(Process):
@@ -45,7 +44,8 @@ class Context(BaseContext):
         return self if method is None else Context(method)
 
     def get_start_method(self, allow_none: bool = False) -> str:
-        return methods.choose(self.method or methods.default_method())
+        method = methods.choose(self.method or requests.default_method())
+        return "fork" if method is methods.Method.FORK else "spawn"
 
 
 def _named(factory: str) -> Any:

@@ -8,6 +8,7 @@ import collections
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 import time
@@ -19,8 +20,9 @@ from .._errors import CrossloadError
 from .._notices import announce
 from .._transport import protocol
 from .._transport.channel import decode_result
-from . import blackbox, diagnosis, methods, pool
+from . import blackbox, diagnosis, hazards, pool
 from .inline import InlineHost
+from .methods import Method
 from .posts import Post, encode
 from .seats import Checkpoint, Job, NeedsFreshProcess
 from .staffing import Staffing
@@ -40,16 +42,25 @@ class Policy(NamedTuple):
     describe: Callable[[Any, int], str]  # From a task and `Progress.sample`: "loading sample 7".
     not_replayable: str = ""  # Why, if so.
     repeats_results: bool = True  # Whether a replay gives the same results in the same order.
+    stock_words: Callable[[int, int], str] = lambda pid, code: (
+        ""
+    )  # For a death; scripts match them.
 
 
 class Crew:
     def __init__(
-        self, jobs: Sequence[Job], method: str, policy: Policy, *, threaded: bool = False
+        self, jobs: Sequence[Job], method: Method, policy: Policy, *, threaded: bool = False
     ) -> None:
         """`threaded`: one thread may wait in `receive` while another calls anything else."""
         self._jobs, self._policy = jobs, policy
-        self._staffing: Staffing | None = Staffing(jobs, method)
-        self._posts = [Post() for _ in jobs]
+        staffing = Staffing(
+            jobs, method, may_replay=policy.repeats_results and not policy.not_replayable
+        )
+        self._staffing: Staffing | None = staffing
+        shared = staffing.shared_state
+        why_not = f"other processes may have changed {shared} meanwhile" if shared else ""
+        self._posts = [Post(policy.not_replayable or why_not) for _ in jobs]
+        self.was_started_fresh = False  # Although it was to be forked.
         self._workers = _rosters[id(self)] = {}
         self._starting: dict[Worker, float] = {}
         self._stalls = StallWatch()
@@ -72,6 +83,10 @@ class Crew:
                 self._seat(worker, range(position, len(self._jobs), len(hired)))
             if not hired:
                 self._inline = InlineHost(self._jobs, self._deliver, self._finish, self._fail)
+                return
+            self._staffing.keep_spare()
+            if any(worker.is_fresh and not worker.is_warm for worker in hired):
+                self.await_start()  # They may ask for more, and the script may not be listening.
         except BaseException as error:
             self.kill()
             if not isinstance(error, Exception):
@@ -106,8 +121,7 @@ class Crew:
             self._inline.send(index, body)
             return
         with self._lock:
-            if not self._policy.not_replayable or not post.delivered:
-                post.history.append(body)
+            post.record(body)
             if worker := post.worker:
                 releases = worker.slabs.take_released()
                 worker.link.send(
@@ -115,10 +129,16 @@ class Crew:
                 )
 
     def begin_epoch(self, index: int) -> None:
-        """Keeps a long-lived seat's history, and so its replay, to about one epoch."""
-        can_replay = not self._policy.not_replayable and not self._inline
-        if can_replay and self._posts[index].begin_checkpoint():
+        """Keeps a long-lived seat's history, and so its replay, to one epoch."""
+        post = self._posts[index]
+        if not self._inline and post.begin_checkpoint():
             self.send(index, Checkpoint())
+
+    def will_have_epochs(self) -> None:
+        """Before any task: each seat notes the state that its checkpoints are measured from."""
+        for index, post in enumerate(self._posts):
+            if not self._inline and not post.not_replayable:
+                self.send(index, Checkpoint(b""))
 
     def inject(self, result: Any) -> None:
         self._results.append(result)
@@ -188,9 +208,13 @@ class Crew:
                     worker.slabs.skip(place)
         elif kind == protocol.STARTED:
             self._starting.pop(worker, None)
+            if self._staffing and self._posts[0].not_replayable and not self._starting:
+                self._staffing.let_go_of_handles()
         elif kind == protocol.FINISHED:
             self._finish(int(frame.payload))
         elif kind == protocol.DONE:
+            if frame.payload == protocol.SAME_ENVIRONMENT:
+                worker.knowledge.environment = worker.environment
             self._release(worker, reusable=bool(frame.payload), grace=_DRAIN_SECONDS)
         elif kind == protocol.FAILED:
             self._hear_failure(worker, pickle.loads(frame.payload))
@@ -212,6 +236,8 @@ class Crew:
             self._close()
 
     def _close(self) -> None:
+        if self._staffing:
+            self._staffing.close()
         self._staffing, inline, self._inline = None, self._inline, None
         _rosters.pop(id(self), None)
         self._waiter.close()
@@ -226,15 +252,17 @@ class Crew:
 
     def _hear_failure(self, worker: Worker, error: BaseException) -> None:
         indices = self._seats_of(worker)
-        can_repeat = not self._policy.not_replayable or not any(
-            self._posts[i].delivered for i in indices
-        )
-        if isinstance(error, NeedsFreshProcess) and can_repeat and self._staffing:
-            announce("refork", f"starting workers fresh rather than forking them, because {error}")
-            self._staffing.method = methods.FRESH
-            self._replace(worker, indices)
-        else:
+        posts = [self._posts[index] for index in indices]
+        if not isinstance(error, NeedsFreshProcess) or self._staffing is None:
             self._fail(diagnosis.locate(error, self._jobs[0]))
+        elif self._staffing.has_job_changed() or not all(
+            p.can_start_over or not p.doubt() for p in posts
+        ):
+            self._fail(diagnosis.cannot_be_forked(self._policy.noun, error))
+        else:
+            announce("refork", f"starting workers fresh rather than forking them, because {error}")
+            self._staffing.method, self.was_started_fresh = Method.FRESH, True
+            self._replace(worker, indices)
 
     def _seats_of(self, worker: Worker) -> list[int]:
         return [
@@ -283,10 +311,19 @@ class Crew:
         for post in posts:
             post.deaths += 1
         who, doing = self._whereabouts(worker)
+        doubts = [post.doubt() for post in posts if worker not in self._starting]
+        doubt = next(filter(None, [*doubts, self._staffing.doubt() if self._staffing else ""]), "")
+        if (
+            not worker.is_fresh
+            and code == -signal.SIGTERM
+            and "numba" in hazards.running_libraries()
+        ):
+            self._hear_failure(worker, NeedsFreshProcess("numba's threads do not survive a fork"))
+            return
         if not diagnosis.was_killed(code):
             why_final = ""
-        elif self._policy.not_replayable and worker not in self._starting:
-            why_final = self._policy.not_replayable
+        elif doubt:
+            why_final = f"It was not replaced, as its batches might differ: {doubt}."
         elif max(post.deaths for post in posts) > _RETRIES:
             why_final = f"So were the {_RETRIES} before it."
         else:
@@ -297,7 +334,8 @@ class Crew:
             )
             self._replace(worker, indices)
             return
-        self._fail(diagnosis.death(who, code, doing, worker.box.new_stacks(), why_final))
+        stock = self._policy.stock_words(worker.child.pid, code)
+        self._fail(diagnosis.death(who, code, doing, worker.box.new_stacks(), why_final, stock))
         self._release(worker)
 
     def _replace(self, worker: Worker, indices: list[int]) -> None:
@@ -314,6 +352,9 @@ class Crew:
             self._hear_from(worker)
             if worker.link in self._workers and not self._waiter.wait([worker.link], 0):
                 self._lose(worker)
+        elif not worker.is_fresh and self._stalls.is_deadlocked(worker):
+            why = "they wait for a thread or a lock that did not survive the fork"
+            self._hear_failure(worker, NeedsFreshProcess(why))
         elif self._seats_of(worker):
             self._stalls.inspect(worker, self._whereabouts)
 

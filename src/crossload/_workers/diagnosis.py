@@ -38,14 +38,24 @@ def likely_cause(code: int) -> str:
     return "The code that it ran ended the process; look for an exit call, or a message above."
 
 
-def death(who: str, code: int, doing: str, stacks: str, why_final: str) -> WorkerDiedError:
+def death(
+    who: str, code: int, doing: str, stacks: str, why_final: str, stock: str = ""
+) -> WorkerDiedError:
     lines = [
         f"{who} {_os.describe_exit(code)} while {doing}. {why_final}".rstrip(),
         likely_cause(code),
+        *filter(None, [stock]),
     ]
     if stacks:
         lines += ["Its Python stack:", stacks]
     return WorkerDiedError("\n".join(lines))
+
+
+def cannot_be_forked(noun: str, why: BaseException) -> WorkerDiedError:
+    return WorkerDiedError(
+        f"{noun}s cannot be forked here, because {why}, and it is too late in the epoch to start "
+        'them afresh. Pass multiprocessing_context=crossload.get_context("spawn").'
+    )
 
 
 def locate(error: BaseException, job: Job) -> BaseException:

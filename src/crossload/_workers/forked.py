@@ -15,6 +15,7 @@ from .._transport import protocol
 from .._transport.channel import Channel
 from . import blackbox, host, output
 from .forking import Repairs
+from .methods import Method
 from .seats import Job
 from .worker import Order, Worker
 
@@ -62,4 +63,4 @@ def fork(jobs: Sequence[Job], repairs: Repairs) -> Worker:
         theirs.close()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     child = posix_process.Child(pid, lifeline)
-    return Worker(child, posix_link.Link(ours, blocking=False), box, fresh=False)
+    return Worker(child, posix_link.Link(ours, blocking=False), box, Method.FORK)

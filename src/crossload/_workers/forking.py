@@ -7,23 +7,17 @@ import io
 import os
 import stat
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _os, _sources
-from .._host import cgroups, pools
+from .._host import budget, cgroups, pools
 from .._notices import announce
 from .._shipping import files, runtime
 
 _OPENMP_SOFT_PAUSE = 1
 _NOT_DATA = ("/memfd:", "/dev/shm/torch_", "/dev/shm/pym-", "/proc/", "/sys/")
-
-
-def _descriptors() -> list[int]:
-    for folder in ("/proc/self/fd", "/dev/fd"):
-        with contextlib.suppress(OSError):
-            return [fd for fd in map(int, os.listdir(folder)) if fd > 2]
-    return list(range(3, 1024))
 
 
 class _OpenFile(NamedTuple):
@@ -38,7 +32,7 @@ def _files_being_read() -> dict[int, _OpenFile]:
     import fcntl
 
     found, outputs = {}, _standard_streams()
-    for fd in _descriptors():
+    for fd in _os.descriptors():
         with contextlib.suppress(OSError):
             status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode) or not status.st_size:
@@ -61,11 +55,30 @@ def _standard_streams() -> list[os.stat_result]:
     return found
 
 
-def _file_objects(descriptors: set[int]) -> list[io.FileIO]:
-    everything = gc.get_objects() if descriptors else ()
-    return [
-        f for f in everything if type(f) is io.FileIO and not f.closed and f.fileno() in descriptors
-    ]
+@functools.lru_cache(maxsize=1)
+def _file_objects(opened: tuple[tuple[int, str], ...]) -> list[tuple[Any, bool]]:
+    """Weak references to the objects of these descriptors, and whether each has a buffer."""
+    kinds = (io.FileIO, io.BufferedReader, io.BufferedRandom)
+    found = [value for value in gc.get_objects() if type(value) in kinds] if opened else []
+    buffered = {
+        id(raw) for file in found if type(file) is not io.FileIO for raw in gc.get_referents(file)
+    }
+    return [(weakref.ref(raw), id(raw) in buffered) for raw in found if type(raw) is io.FileIO]
+
+
+def _read_on_purpose(opened: dict[int, _OpenFile]) -> dict[int, io.FileIO]:
+    """Files whose shared offset may be meant: logs, and those read with no buffer, in turns."""
+    users = tuple((fd, f.path) for fd, f in opened.items() if not _sources.is_library_file(f.path))
+    objects = _file_objects(users)
+    if any(reference() is None for reference, _ in objects):
+        _file_objects.cache_clear()
+        objects = _file_objects(users)
+    return {
+        raw.fileno(): raw
+        for reference, is_buffered in objects
+        if (raw := reference()) and not raw.closed and raw.fileno() in opened
+        if not is_buffered or opened[raw.fileno()].is_being_extended
+    }
 
 
 @functools.lru_cache(maxsize=1)
@@ -98,10 +111,18 @@ def _thread_pool_executors() -> list[Any]:
 class Repairs:
     """Made in the parent just before forking, and applied in each child."""
 
-    def __init__(self, threads: int | None, rewind: Callable[[], None] | None = None) -> None:
-        self._rewind = rewind
-        self._files = _files_being_read()
-        self._extended = _file_objects({fd for fd, f in self._files.items() if f.is_being_extended})
+    def __init__(
+        self,
+        threads: int | None,
+        rewind: Callable[[], None] | None = None,
+        *,
+        share: dict[str, str] | None = None,
+        own_offsets: bool = True,
+    ) -> None:
+        """A plain process gets no `own_offsets`: it may be handed a file in order to move it on."""
+        self._rewind, self._share = rewind, share
+        self._files = _files_being_read() if own_offsets else {}
+        self._shared_until_seek = _read_on_purpose(self._files)
         self._executors = _thread_pool_executors()
         self._threads = threads if _stop_openmp_threads() else 1
         self._tokenizers_would_hang = "tokenizers" in sys.modules and os.environ.get(
@@ -124,16 +145,17 @@ class Repairs:
         if self._rewind:
             self._rewind()
         for fd, file in self._files.items():
-            if not file.is_being_extended:
+            if raw := self._shared_until_seek.get(fd):
+                files.share_until_seek(raw, file.path, file.flags)
+            elif not file.is_being_extended:
                 files.own_offset(fd, file.path, file.flags, file.position)
-        for raw in self._extended:
-            files.share_until_seek(raw, self._files[raw.fileno()].path)
         for executor in self._executors:
             vars(executor).update(runtime.idle_executor_state())
         if self._executors:
             sys.modules["concurrent.futures.thread"]._threads_queues.clear()
         if self._tokenizers_would_hang:
             os.environ["TOKENIZERS_PARALLELISM"] = "false"
-        if self._threads is not None:
-            pools.cap_worker_environment(self._threads, os.environ)
-            pools.cap_loaded_pools(self._threads, after_fork=True)
+        counts = [self._threads, budget.take_share(self._share) if self._share else None]
+        if threads := min(filter(None, counts), default=None):
+            pools.apply(functools.partial(pools.cap_worker_environment, threads))
+            pools.cap_loaded_pools(threads, after_fork=True)

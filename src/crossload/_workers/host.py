@@ -83,6 +83,9 @@ class Host:
             self._notes[blackbox.ACTIVITY] = blackbox.WAITING
             output.flush()
             self._channel.pump(timeout)
+            if not frames and timeout:  # Nothing for seconds: the script is doing something else.
+                self._channel.slabs.trim()
+                return_freed_memory()
         while frames:
             kind, payload, _ = frames.popleft()
             if kind == protocol.STOP:

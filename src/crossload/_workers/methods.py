@@ -1,99 +1,62 @@
-"""Fork, or start fresh?
+"""Fork, start fresh with the parent's state, or start fresh as the script asked?
 
-Fork where Python's default is fork or forkserver. Start fresh where it is spawn, where the script
-asked for spawn or forkserver, and where a library is known not to survive a fork.
+A script that names spawn or forkserver gets that method's own behaviour. Where the platform chose,
+it gets fork's: by forking if that is the default or is seen to be safe, and otherwise fresh.
 """
 
+import enum
 import os
-import re
 import sys
-import traceback
-import types
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._host import cgroups
-from .._mirror import interpreter
+from .._mirror import interpreter, script
 from .._notices import announce
-from .._shipping import origins, paths
-from . import requests
+from . import hazards
 
-FORK, FRESH = "fork", "spawn"
 Roots = Callable[[], Mapping[str, Any]]
 
 
-def default_method(package: str = "multiprocessing") -> str:
-    """Without fixing the default, which would make a later `set_start_method` fail."""
-    default = __import__(f"{package}.context").context._default_context
-    return default.get_start_method(allow_none=True) or default._default_context._name
+class Method(enum.Enum):
+    FORK = "fork"
+    FRESH = "fresh"  # With the parent's state.
+    SPAWN = "spawn"  # These two keep their own.
+    FORKSERVER = "forkserver"
+
+    @property
+    def own_name(self) -> str | None:
+        return self.value if self in (Method.SPAWN, Method.FORKSERVER) else None
 
 
-def platform_default() -> str:
-    return __import__("multiprocessing.context").context._default_context._default_context._name
-
-
-def possible_tasks() -> dict[str, Any]:
-    """The user's functions and classes, but for those that are making the pool."""
-    running = {frame.f_code for frame, _ in traceback.walk_stack(None)}
-    return {
-        f"{module}.{name}": value
-        for module in interpreter.survey().users
-        for name, value in list(origins.namespace_of(sys.modules.get(module)).items())
-        if issubclass(type(value), type | types.FunctionType)
-        and getattr(value, "__code__", None) not in running
-    }
-
-
-def all_user_code() -> dict[str, Any]:
-    modules = list(sys.modules.items())
-    return {n: m for n, m in modules if origins.of_module(n) is not origins.Origin.LIBRARY}
-
-
-def choose(method: str, roots: Roots | None = None) -> str:
-    """`roots` leads to what the workers will use. Without it, hazards are not looked for."""
-    if method == "forkserver" and (method in requests.asked or _accelerator_is_started()):
-        return FRESH
-    if method == "spawn" or not hasattr(os, "fork"):
-        return FRESH
-    if roots and (library := _hazard(roots)):
+def choose(name: str, *, is_asked_for: bool = False, tasks: Roots | None = None) -> Method:
+    """`tasks` leads to what a pool's workers may use: they cannot be started again if they hang."""
+    if name != "fork" and is_asked_for:
+        main = script.current()
+        # Without a guard stock can only fail, so there is no result of its own to keep.
+        return Method(name) if main is None or main.is_guarded else Method.FRESH
+    if name == "spawn" or not hasattr(os, "fork"):
+        return Method.FRESH
+    if name == "forkserver":
+        return Method.FORK if _is_safe_to_fork() else Method.FRESH
+    if tasks and (library := hazards.would_hang(tasks)):
         announce(
             f"hazard {library}",
             f"starting workers fresh rather than forking them, because they use {library}, "
             "whose threads are running and do not survive a fork",
         )
-        return FRESH
-    return FORK
+        return Method.FRESH
+    return Method.FORK
 
 
-def _accelerator_is_started() -> bool:
-    """Stock forkserver lets workers use it, so forking instead must not take that away."""
-    return any(
-        getattr(sys.modules.get(f"torch.{name}"), "_initialized", False) for name in ("cuda", "xpu")
+def _is_safe_to_fork() -> bool:
+    return not (
+        threading.active_count() > 1
+        or hazards.has_native_threads()
+        or hazards.has_started_accelerator()
+        or hazards.has_connection()
     )
 
 
-def _polars_is_running() -> bool:
-    try:
-        tasks = os.listdir("/proc/self/task")
-    except OSError:
-        return True
-    names = (cgroups.read_text(f"/proc/self/task/{task}/comm") for task in tasks)
-    return any(re.match(r"polars-\d|async-exec", name) for name in names)  # Others start at import.
-
-
-def _numba_is_running() -> bool:
-    return getattr(sys.modules.get("numba.np.ufunc.parallel"), "_threading_layer", None) == "omp"
-
-
-def _hazard(roots: Roots) -> str | None:
-    """Only a library that the workers can reach counts: fork carries more than a mirror can."""
-    checks = {"polars": _polars_is_running, "numba": _numba_is_running}
-    live = {name for name, check in checks.items() if name in sys.modules and check()}
-    for value, _ in paths.walk(roots()) if live else ():
-        if origins.is_module(value):
-            module = origins.namespace_of(value).get("__name__")
-        else:
-            module = value.__module__ if type(value) in (type, types.FunctionType) else None
-        if (package := str(module).partition(".")[0]) in live:
-            return package
-    return None
+def all_user_code() -> dict[str, Any]:
+    return {name: sys.modules.get(name) for name in interpreter.survey().users}

@@ -10,8 +10,7 @@ from typing import Any
 
 from .. import _extensions
 from .._errors import CarryError
-from .._shipping import standins
-from .._shipping.pickler import MessagePickler
+from .._shipping import standins, tasks
 from . import blackbox, methods, output
 
 POOL, EXECUTOR, MANAGER = "pool", "executor", "manager"
@@ -57,12 +56,7 @@ class _Tasks(_Wrapper):
             notes[blackbox.ACTIVITY] = blackbox.READING
             data = queue._reader.recv_bytes()
             notes[blackbox.ACTIVITY] = blackbox.WAITING
-        package = (
-            "multiprocess"
-            if type(queue).__module__.startswith("multiprocess.")
-            else "multiprocessing"
-        )
-        task = sys.modules[f"{package}.reduction"].ForkingPickler.loads(data)
+        task = _pickler_of(queue).loads(data)
         if task is not None:
             notes[blackbox.SEAT], notes[blackbox.TASK] = task[:2]
             notes[blackbox.ACTIVITY] = blackbox.WORKING
@@ -92,23 +86,38 @@ class _Interruptible(_Wrapper):
 
 
 class _Results(_Wrapper):
-    """Sends tensors by value, since each shared one would cost the parent a descriptor."""
+    """Results are pickled as in stock, so that they come back, or fail to, as they do there."""
 
     misuse: CarryError | None = None
+
+    def __init__(self, queue: Any, notes: memoryview, *, expects_breaking: bool) -> None:
+        super().__init__(queue, notes)
+        self._pickler: Any = tasks.result_pickler(_pickler_of(queue))
+        self._pickler.repairs_exceptions = not expects_breaking
 
     def note_misuse(self, error: CarryError) -> None:
         self.misuse = error
 
     def put(self, result: Any) -> None:
-        if self.misuse is not None:  # The task may have swallowed it.
-            result, self.misuse = _failed(result, self.misuse), None
-        roots = {
-            "result": result[2][1] if type(result) is tuple else getattr(result, "result", None)
-        }
-        data = MessagePickler().dumps(result, roots)
+        if misuse := self.misuse or _refused_standin(result):  # The task may have swallowed it.
+            result, self.misuse = _failed(result, misuse), None
+        data = self._pickler.dumps(result)
         with self._queue._wlock or contextlib.nullcontext():
             self._notes[blackbox.ACTIVITY] = blackbox.WAITING
             self._queue._writer.send_bytes(data)
+
+
+def _pickler_of(queue: Any) -> Any:
+    package = (
+        "multiprocess" if type(queue).__module__.startswith("multiprocess.") else "multiprocessing"
+    )
+    return sys.modules[f"{package}.reduction"].ForkingPickler
+
+
+def _refused_standin(result: Any) -> CarryError | None:
+    outcome = result[2][1] if type(result) is tuple else getattr(result, "exception", None)
+    error = vars(outcome).get("exc") if type(outcome).__name__.endswith("WithTraceback") else None
+    return error and standins.refused_in(error)
 
 
 def _failed(result: Any, error: CarryError) -> Any:
@@ -130,30 +139,31 @@ def equip(process: Any, notes: memoryview) -> None:
         signal.signal(signal.SIGINT, lambda *_: None)
     if role != MANAGER:
         _extensions.load()
-        tasks, results, *rest = process._args
-        results = _Results(results, notes)
+        inbox, results, *rest = process._args
+        expects_breaking = role == EXECUTOR and getattr(process, "_expects_breaking", False)
+        results = _Results(results, notes, expects_breaking=expects_breaking)
         standins.on_use = results.note_misuse
         if role == POOL:
-            tasks = _Tasks(tasks, notes)
+            inbox = _Tasks(inbox, notes)
             if rest[0] is not None:
-                rest[0] = functools.partial(_initialize, rest[0], tasks, results)
+                rest[0] = functools.partial(_initialize, rest[0], inbox, results)
         elif is_default:
-            tasks = _Interruptible(tasks, notes)
-            signal.signal(signal.SIGINT, tasks.interrupt)
-        process._args = (tasks, results, *rest)
+            inbox = _Interruptible(inbox, notes)
+            signal.signal(signal.SIGINT, inbox.interrupt)
+        process._args = (inbox, results, *rest)
 
 
-def _initialize(initializer: Any, tasks: _Tasks, results: _Results, *arguments: Any) -> None:
+def _initialize(initializer: Any, inbox: _Tasks, results: _Results, *arguments: Any) -> None:
     with contextlib.suppress(CarryError):
         initializer(*arguments)
     if results.misuse is not None:
-        _fail_every_task(tasks, results, results.misuse)
+        _fail_every_task(inbox, results, results.misuse)
         sys.exit()
 
 
-def _fail_every_task(tasks: Any, results: Any, error: CarryError) -> None:
+def _fail_every_task(inbox: Any, results: Any, error: CarryError) -> None:
     """A pool would restart a worker that exits, for ever. So it stays, and fails each task."""
-    for job, part, *_ in iter(tasks.get, None):
+    for job, part, *_ in iter(inbox.get, None):
         results.put((job, part, (False, error)))
 
 

@@ -6,66 +6,72 @@ import os
 import pickle
 import sys
 import threading
-import weakref
 from typing import Any
 
 from .. import _os
-from .._errors import WorkerDiedError
-from .._host import budget
-from .._mirror import interpreter, packing
+from .._host import budget, variables
+from .._mirror import packing, reach, script
 from .._notices import announce
-from .._shipping import script, tasks
-from . import blackbox, diagnosis, methods, output, pool, pool_workers, requests
+from .._shipping import handlers, tasks
+from . import blackbox, methods, output, pool, pool_start, pool_workers, requests
+from .lost_tasks import Casualty
+from .methods import Method
+from .pool_start import PoolStart
 from .worker import Worker
 
 _FORKS_RUN_ATEXIT = sys.version_info >= (3, 12, 4)  # As stock does, from this version on.
-pool_size = threading.local()  # Of the pool that this thread made last.
+_STOCK_REFUSALS = (pickle.PicklingError, AttributeError, TypeError, RuntimeError)
 
 
-def start(stock: Any, process: Any, method: str) -> Any:
-    """In place of a context's `Process._Popen`. `stock` is that function, if it may be used."""
-    role = pool_workers.role_of(process)
+def possible_tasks() -> dict[str, Any]:
+    return reach.possible_tasks()[0]
+
+
+def _start_of_pool(process: Any) -> PoolStart | None:
+    has_tasks = pool_workers.role_of(process) in (pool_workers.POOL, pool_workers.EXECUTOR)
+    return pool_start.of(process._args[0]) if has_tasks else None
+
+
+def _share_for(process: Any) -> dict[str, str]:
+    siblings = sys.modules[_base_of(process).__module__]._children
+    return {} if _start_of_pool(process) else budget.share_for_child(len(siblings))
+
+
+def start_for_stock(stock: Any, process: Any, package: str, name: str) -> Any:
+    """In place of `stock`, which is the `Process._Popen` of the start method called `name`."""
+    pool.refuse_at_top_level()
+    if _start_of_pool(process):
+        return start(process, Method.FRESH)
+    if type(process)._start_method is None:
+        is_asked_for = requests.is_default_asked_for(package)
+    else:
+        is_asked_for = requests.is_context_asked_for(name, package)
+    method = methods.choose(name, is_asked_for=is_asked_for)
+    # On Windows, stock has started the child by the time that pickling fails.
+    if method.own_name and script.current() and sys.platform != "win32":
+        try:
+            with variables.passed_on(_share_for(process)):
+                return stock(process)
+        except _STOCK_REFUSALS as error:
+            if handlers.is_expected(type(error)):
+                raise
+    return start(process, method)
+
+
+def start(process: Any, method: Method) -> Any:
+    """`method` is for a process whose pool has not decided on one."""
+    role, of_pool = pool_workers.role_of(process), _start_of_pool(process)
     # Stock lets an ordinary process outlive its parent, and scripts rely on that.
     is_bound = role is not None or process.daemon
-    threads = budget.current().threads_in_each(getattr(pool_size, "value", 1)) if role else None
-    if role is not None:
+    threads = budget.current().threads_in_each(of_pool.size if of_pool else 1) if role else None
+    if role is not None and not (of_pool and of_pool.started):
         tasks.note_globals()
-    if methods.choose(method) == methods.FORK:
+    if of_pool:
+        method, of_pool.started = of_pool.method, of_pool.started + 1
+        process._expects_breaking = of_pool.expects_breaking
+    if method is Method.FORK:
         return _fork(process, is_bound, threads)
-    if stock and role is None and method in requests.asked and script.is_inside_guard():
-        # On Linux too, this script gets a child that imports it again. That is its reference.
-        with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError, RuntimeError):
-            if sys.platform != "win32":  # There, the child is started before pickling fails.
-                return stock(process)
-    # Where a script asks for spawn on Linux, its processes draw their own random numbers today.
-    is_request = method in requests.asked and methods.platform_default() != "spawn"
-    same_draws = not is_request or script.seeds_outside_guard()
-    return _FreshPopen(process, role, is_bound, threads, same_draws)
-
-
-class _Casualty:
-    """Stock waits for ever for the task of a pool worker that died. This fails that task."""
-
-    def __init__(self, process: Any, box: blackbox.BlackBox) -> None:
-        self._tasks, self._results = map(weakref.ref, process._args[:2])
-        self._box, self._name = box, process.name
-
-    def report(self, pid: int, code: int) -> None:
-        job, part, _, activity = self._box.progress()
-        inbox, results = self._tasks(), self._results()
-        if inbox and activity == blackbox.READING:
-            inbox._rlock.release()
-        if not results or activity != blackbox.WORKING:
-            return
-        error: WorkerDiedError = diagnosis.death(
-            f"{self._name} (pid {pid})", code, "running a task", self._box.new_stacks(), ""
-        )
-        if results._wlock is None or results._wlock.acquire(timeout=5):
-            try:
-                results._writer.send_bytes(pickle.dumps((job, part, (False, error))))
-            finally:
-                if results._wlock is not None:
-                    results._wlock.release()
+    return _FreshPopen(process, method, is_bound, threads)
 
 
 class _Popen:
@@ -75,7 +81,7 @@ class _Popen:
         self._child, self.pid, self.sentinel = child, child.pid, child.sentinel
         self.returncode: int | None = None
         is_pool = pool_workers.role_of(process) == pool_workers.POOL
-        self._casualties = [_Casualty(process, box)] if is_pool else []
+        self._casualties = [Casualty(process, box)] if is_pool else []
         self._box = box
 
     def poll(self, flag: int = 0) -> int | None:
@@ -113,7 +119,9 @@ def _fork(process: Any, is_bound: bool, threads: int | None) -> _Popen:
     from .._os import posix_process
     from .forking import Repairs
 
-    repairs, box, lifeline = Repairs(threads), blackbox.BlackBox(), posix_process.Lifeline()
+    share, is_plain = _share_for(process), pool_workers.role_of(process) is None
+    repairs = Repairs(threads, share=share, own_offsets=not is_plain)
+    box, lifeline = blackbox.BlackBox(), posix_process.Lifeline()
     sentinel, held_open = os.pipe()
     output.flush()
     try:
@@ -154,29 +162,37 @@ def _base_of(process: Any) -> Any:
     return next(base for base in type(process).__mro__ if base.__name__ == "BaseProcess")
 
 
-class _FreshPopen(_Popen):
-    def __init__(
-        self, process: Any, role: str | None, is_bound: bool, threads: int | None, same_draws: bool
-    ) -> None:
-        environment, modules = pool.environment_for(threads), interpreter.survey()
-        announce(
-            "fresh processes",
-            "new processes get this one's state instead of running the script again",
+def _pack(process: Any, method: Method) -> packing.Packed:
+    role, of_pool = pool_workers.role_of(process), _start_of_pool(process)
+    packed = of_pool.packed if of_pool else None
+    if packed is None:
+        packed = packing.pack(
+            process._args[:2] if role == pool_workers.POOL else None,
+            process,
+            is_own=method.own_name is not None,
+            has_tasks=role in (pool_workers.POOL, pool_workers.EXECUTOR),
+            has_signals=True,
         )
-        self._worker = worker = pool.launch(environment, sentinel=True)
+    if of_pool:
+        of_pool.packed = packed if of_pool.started < of_pool.size else None
+    return packed
+
+
+class _FreshPopen(_Popen):
+    def __init__(self, process: Any, method: Method, is_bound: bool, threads: int | None) -> None:
+        if method is Method.FRESH:
+            announce("fresh processes", "new processes get this one's state, as after a fork")
+        self._worker = worker = pool.launch(method, threads, _share_for(process), sentinel=True)
         try:
-            worker.prepare(
-                modules, environment, imports=role != pool_workers.MANAGER, bound=is_bound
-            )
-            queues = process._args[:2] if role == pool_workers.POOL else None
-            has_tasks = role in (pool_workers.POOL, pool_workers.EXECUTOR)
-            packed = packing.pack(
-                modules, queues, process, all_code=has_tasks, generators=same_draws
-            )
-            worker.assign(packed, {})
+            is_manager = pool_workers.role_of(process) == pool_workers.MANAGER
+            worker.prepare(imports=not is_manager, bound=is_bound)
+            packed = _pack(process, method)
+            worker.assign(packed, {}, process.name, process._identity)
         except BaseException:
             worker.end()
             raise
+        if not getattr(_start_of_pool(process), "packed", None):
+            packed.parcels[0].close_attached()
         super().__init__(worker.child, process, worker.box)
         self._is_served = _Service.enlist(worker, packed)
 

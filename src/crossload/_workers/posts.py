@@ -1,7 +1,6 @@
 """The parent's record of one seat: enough to repeat its work in another process."""
 
 import pickle
-import time
 from typing import Any
 
 from .._shipping.pickler import MessagePickler
@@ -9,8 +8,11 @@ from .._shipping.registry import Call
 from .seats import Checkpoint
 from .worker import Worker
 
-LONG_HISTORY_SECONDS = 60.0  # Beyond this, a persistent worker is replayed from its last epoch.
-_LONG_HISTORY_TASKS = 20_000
+_MOST_HISTORY_BYTES, _BYTES_OF_AN_OBJECT = 16 << 20, 41
+_RECENT = 32  # Tasks, so that a crash can still name its sample.
+_TOO_LONG = "the list of its tasks has grown too long to keep"
+_BUILT_UP = "it may have built up state in earlier epochs that a new one would not have"
+_BETWEEN_EPOCHS = "it had not said what state it built up in the last epoch"
 _LONG_RUN = 500  # Consecutive indices, which the history then keeps as a range.
 
 
@@ -26,18 +28,37 @@ def encode(task: Any) -> bytes:
 
 
 class Post:
-    def __init__(self) -> None:
+    def __init__(self, not_replayable: str) -> None:
         self.worker: Worker | None = None
-        self.history: list[bytes] = []  # Its tasks.
+        self.history: list[bytes] = []  # Its tasks. Only the last few, once there can be no replay.
         self.delivered = 0  # Results of the tasks in the history.
         self.deaths = 0  # Since its last result.
         self.is_finished = False
+        self.not_replayable = not_replayable  # Why, if so.
         self._forgotten = 0  # Tasks that its process took and that are no longer in the history.
         self._checkpoint_at: int | None = None
-        self._since = time.monotonic()
+        self._bytes = 0
+
+    @property
+    def can_start_over(self) -> bool:
+        """Whether a new process could be given all that the old one was, before any result."""
+        return not self._forgotten and not self.delivered
+
+    def doubt(self) -> str:
+        return self.not_replayable or (_BETWEEN_EPOCHS if self._checkpoint_at is not None else "")
 
     def move_to(self, worker: Worker) -> None:
         self.worker, self._forgotten = worker, 0
+
+    def record(self, body: bytes) -> None:
+        self.history.append(body)
+        self._bytes += len(body) + _BYTES_OF_AN_OBJECT
+        if self._bytes > _MOST_HISTORY_BYTES:
+            self.not_replayable = self.not_replayable or _TOO_LONG
+        if self.not_replayable and self.delivered and len(self.history) > 2 * _RECENT:
+            del self.history[:_RECENT]
+            self._forgotten += _RECENT
+            self._checkpoint_at = None
 
     def task(self, number: int) -> Any:
         """The one that its process took as that number, from 1, if it is still known."""
@@ -45,16 +66,18 @@ class Post:
         return pickle.loads(self.history[position]) if 0 <= position < len(self.history) else None
 
     def begin_checkpoint(self) -> bool:
-        """Whether the history has grown long enough to ask for one, which is then the next task."""
-        is_old = time.monotonic() - self._since > LONG_HISTORY_SECONDS
-        if self._checkpoint_at is None and (is_old or len(self.history) > _LONG_HISTORY_TASKS):
-            self._checkpoint_at = len(self.history)
-            return True
-        return False
+        """Whether to ask for one, which is then the next task."""
+        if self.not_replayable not in ("", _TOO_LONG) or self._checkpoint_at is not None:
+            return False
+        self._checkpoint_at = len(self.history)
+        self.not_replayable, self._bytes = "", 0
+        return True
 
     def end_checkpoint(self, states: bytes) -> None:
-        """Restoring these generator states now stands for everything that came before."""
-        assert self._checkpoint_at is not None
-        self.history[: self._checkpoint_at + 1] = [encode(Checkpoint(states))]
-        self._forgotten += self._checkpoint_at
-        self._checkpoint_at, self.delivered, self._since = None, 0, time.monotonic()
+        """Taking on this state now stands for everything that came before."""
+        if self._checkpoint_at is not None:
+            self.history[: self._checkpoint_at + 1] = [encode(Checkpoint(states))]
+            self._forgotten += self._checkpoint_at
+        self._checkpoint_at, self.delivered = None, 0
+        if not states:
+            self.not_replayable = _BUILT_UP

@@ -3,6 +3,7 @@
 Everything heavy is imported only when a process is started: most scripts start none.
 """
 
+import _thread
 import functools
 import sys
 from types import ModuleType
@@ -10,7 +11,7 @@ from typing import Any
 
 from .. import _patches
 from .._hooks import ImportHooks
-from . import interrupts, requests
+from . import interrupts, lost_tasks, requests
 
 _PROCESS_CLASSES = {
     "ForkProcess": "fork",
@@ -19,32 +20,46 @@ _PROCESS_CLASSES = {
 }
 
 
-def _popen(method: str, original: Any, process: Any) -> Any:
+def _popen(package: str, method: str, original: Any, process: Any) -> Any:
     from . import popen
 
-    return popen.start(original, process, method)
+    return popen.start_for_stock(original, process, package, method)
 
 
 def _start(module: Any, original: Any, process: Any) -> None:
     """A daemon may have children here, because they end with it."""
     config = module.current_process()._config
-    is_daemon = config.pop("daemon", False)
+    if not config.get("daemon"):
+        return original(process)
+    from .._shipping import handlers
+
+    if handlers.is_expected(AssertionError):
+        return original(process)
+    del config["daemon"]
     try:
-        original(process)
+        return original(process)
     finally:
-        if is_daemon:
-            config["daemon"] = True
+        config["daemon"] = True
 
 
 def _dumps(original: Any, pickler: type, obj: Any, *args: Any, **kwargs: Any) -> Any:
     try:
         return original(pickler, obj, *args, **kwargs)
     except Exception:
-        from .._shipping import tasks
+        from . import second_try
 
-        if (data := tasks.dumps(obj)) is None:
+        if (data := second_try.dumps(pickler, obj)) is None:
             raise
         return data
+
+
+def _submit(original: Any, pool: Any, function: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    if function is None:  # It was passed by keyword.
+        return original(pool, *args, **kwargs)
+    from . import second_try
+
+    second_try.note_submission(pool, function, args, kwargs)
+    return original(pool, function, *args, **kwargs)
 
 
 def _join_package(package: ModuleType) -> None:
@@ -52,8 +67,10 @@ def _join_package(package: ModuleType) -> None:
     context = package.context
     for name, method in _PROCESS_CLASSES.items():
         if hasattr(context, name):
-            _patches.wrap(getattr(context, name), "_Popen", functools.partial(_popen, method))
+            wrapper = functools.partial(_popen, package.__name__, method)
+            _patches.wrap(getattr(context, name), "_Popen", wrapper)
     _patches.wrap(context.process.BaseProcess, "start", functools.partial(_start, context.process))
+    _patches.wrap(context.BaseContext, "Pool", _pool_of_context)
     if package.__name__ == "multiprocessing":  # multiprocess has dill for this.
         _patches.wrap(context.reduction.ForkingPickler, "dumps", _dumps)
 
@@ -68,14 +85,27 @@ def _init_pool(
     maxtasksperchild: int | None = None,
     context: Any = None,
 ) -> None:
-    if not isinstance(pool, sys.modules[f"{package}.pool"].ThreadPool):
-        from . import sizing
+    if isinstance(pool, sys.modules[f"{package}.pool"].ThreadPool):
+        return original(pool, processes, initializer, initargs, maxtasksperchild, context)
+    from . import sizing
 
-        wanted, processes = processes, sizing.fit(sizing.POOL, processes)
-        if processes == 0 != wanted:
-            return sizing.become_inline_pool(pool, initializer, initargs)
-        context = sizing.context_for(context, package)
-    return original(pool, processes, initializer, initargs, maxtasksperchild, context)
+    size = sizing.fit(sizing.POOL, processes)
+    if size == 0 and processes != 0:  # Nothing fits. Pool(0) itself must still get stock's error.
+        return sizing.become_inline_pool(pool, initializer, initargs)
+    context, start = sizing.plan_start(
+        context, package, size, is_named=_named_pools.__dict__.pop("is", False)
+    )
+    with start:
+        return original(pool, size, initializer, initargs, maxtasksperchild, context)
+
+
+_named_pools = _thread._local()
+
+
+def _pool_of_context(original: Any, context: Any, *args: Any, **kwargs: Any) -> Any:
+    """`multiprocessing.Pool` was bound before this was put in place, and does not come here."""
+    setattr(_named_pools, "is", True)
+    return original(context, *args, **kwargs)
 
 
 def _init_executor(
@@ -90,11 +120,17 @@ def _init_executor(
     from . import sizing
 
     size = sizing.fit(sizing.EXECUTOR, max_workers)
-    if size == 0 != max_workers:
+    if size == 0 and max_workers != 0:
         return sizing.become_inline_executor(executor, initializer, initargs)
-    if options.get("max_tasks_per_child") is None:
-        mp_context = sizing.context_for(mp_context, "multiprocessing")
-    return original(executor, size, mp_context, initializer, initargs, **options)
+    if mp_context is None and options.get("max_tasks_per_child") is not None:
+        mp_context = sys.modules["multiprocessing"].get_context("spawn")  # As stock does.
+    can_fork = options.get("max_tasks_per_child") is None
+    context, start = sizing.plan_start(
+        mp_context, "multiprocessing", size, is_named=mp_context is not None, can_fork=can_fork
+    )
+    original(executor, size, context, initializer, initargs, **options)
+    start.keep_on(executor._call_queue)
+    return None
 
 
 def _join_pool(module: ModuleType) -> None:
@@ -102,11 +138,16 @@ def _join_pool(module: ModuleType) -> None:
     parameters = ["processes", "initializer", "initargs", "maxtasksperchild", "context"]
     _patches.wrap(module.Pool, "__init__", wrapper, parameters=parameters)
     interrupts.join_pool(module)
+    lost_tasks.join_pool(module)
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+        if module.__name__ == "multiprocessing.pool":
+            _patches.wrap(module.Pool, name, _submit)
 
 
 def _join_executor(module: ModuleType) -> None:
     parameters = ["max_workers", "mp_context", "initializer", "initargs"]
     _patches.wrap(module.ProcessPoolExecutor, "__init__", _init_executor, parameters=parameters)
+    _patches.wrap(module.ProcessPoolExecutor, "submit", _submit)
     interrupts.join_executor(module)
 
 

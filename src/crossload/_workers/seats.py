@@ -7,13 +7,15 @@ thread would count against the same limit, and its globals and generators are sw
 import collections
 import enum
 import pickle
-import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from .._errors import CrossloadError
 from .._mirror import adapters, interpreter, packing, snapshot
-from .._shipping import loading, parcel, paths, standins
+from .._shipping import loading, parcel, standins
+from .replay import JobState
+
+_EFFORT_IN_WORKER = 20
 
 
 class Endpoint(enum.Enum):
@@ -29,16 +31,16 @@ class Job(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
-    """A task for the seat itself: report the generators' states or, given them, take them on."""
+    """A task for the seat itself: report what it has changed or, given that, take it on."""
 
-    states: bytes | None = None
+    states: bytes | None = None  # Empty: nothing has changed yet.
 
 
 class NeedsFreshProcess(CrossloadError):
     """From a forked worker that needed an accelerator which its parent had already started."""
 
-    def __init__(self) -> None:
-        super().__init__("they use a GPU, which does not survive a fork")
+    def __init__(self, why: str = "they use a GPU, which does not survive a fork") -> None:
+        super().__init__(why)
 
     @staticmethod
     def explains(message: str) -> bool:
@@ -71,6 +73,7 @@ class Seat:
         self.index, self.job, self.venue, self._held_back = index, job, venue, held_back
         self.tasks: collections.deque[Any] = collections.deque()
         self.taken = 0
+        self._first_state: JobState | None = None
 
     def run(self) -> None:
         global current
@@ -88,10 +91,16 @@ class Seat:
             task = pickle.loads(self.tasks.popleft())
             if type(task) is not Checkpoint:
                 return task
-            if task.states is None:
-                self.venue.checkpoint(self, pickle.dumps(_generator_states(self.job.roots)))
-            else:
-                _restore_generators(self.job.roots, *pickle.loads(task.states))
+            self._checkpoint(task.states)
+
+    def _checkpoint(self, states: bytes | None) -> None:
+        """The first one comes before any work, and is what the later ones are measured from."""
+        self._first_state = self._first_state or JobState(self.job.roots, _EFFORT_IN_WORKER)
+        if states:
+            self._first_state.resume(pickle.loads(states))
+        elif states is None:
+            progress = self._first_state.progress()
+            self.venue.checkpoint(self, b"" if progress is None else pickle.dumps(progress))
 
     def put(self, result: Any) -> None:
         if self._held_back:  # The worker that this one replaces delivered it.
@@ -108,50 +117,6 @@ class Seat:
     cancel_join_thread = close
 
 
-# By class: how to read a generator's state, and how to set it.
-_GENERATORS: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], object]]] = {
-    "random.Random": (lambda g: g.getstate(), lambda g, state: g.setstate(state)),
-    "numpy.random.mtrand.RandomState": (
-        lambda g: g.get_state(legacy=False),
-        lambda g, s: g.set_state(s),
-    ),
-    "numpy.random._generator.Generator": (
-        lambda g: g.bit_generator.state,
-        lambda g, state: setattr(g.bit_generator, "state", state),
-    ),
-    "torch._C.Generator": (lambda g: g.get_state(), lambda g, state: g.set_state(state)),
-}
-
-
-def _generators(roots: Mapping[str, Any]) -> Iterable[tuple[str, Any, Any]]:
-    for value, path in paths.walk(roots):
-        if access := _GENERATORS.get(paths.type_name(type(value))):
-            yield path(), value, access
-
-
-def _generator_states(roots: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    shared = {
-        n: state
-        for n, state in adapters.read(adapters.per_worker).items()
-        if n.endswith("generator")
-    }
-    return shared, {path: get(generator) for path, generator, (get, _) in _generators(roots)}
-
-
-def _restore_generators(
-    roots: Mapping[str, Any], shared: dict[str, Any], held: dict[str, Any]
-) -> None:
-    _write_state(shared)
-    for path, generator, (_, set_state) in _generators(roots):
-        if path in held:
-            set_state(generator, held[path])
-
-
-def _write_state(values: dict[str, tuple[str, Any]]) -> None:
-    for name, (module, value) in values.items():
-        adapters.write(adapters.per_worker, name, value, sys.modules[module])
-
-
 class _Surroundings:
     """What one seat, or the process around it, would have to itself in a process of its own."""
 
@@ -163,7 +128,7 @@ class _Surroundings:
     def enter(self) -> None:
         global current
         self._bindings.restore()
-        _write_state(self._state)
+        adapters.swap_in(self._state)
         current, standins.roots = self._seat, self._roots
 
 
@@ -181,7 +146,8 @@ class Rotation:
         for seat in seats:
             self._loadings.append(loading.Loading(copy.handles, copy.objects))
             try:
-                seat.job = list(parcel.unpack(copy.label, self._loadings[-1]))[0][seat.index]  # noqa: RUF015
+                jobs, *_ = parcel.Unpacker().unpack(copy.label, self._loadings[-1])
+                seat.job = jobs[seat.index]
                 standins.roots = seat.job.roots
                 self._surroundings[seat.index] = _Surroundings(self._holders)
             finally:

@@ -3,19 +3,17 @@
 import atexit
 import contextlib
 import gc
+import io
 import multiprocessing
 import multiprocessing.process
 import multiprocessing.util
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Iterator
 from typing import Any
-
-import psutil
 
 from .. import _os
 from .._errors import CarryError
@@ -24,30 +22,30 @@ from .._shipping import standins
 from .._transport import protocol
 from .._transport.channel import Channel
 from . import blackbox, host, output, pool, pool_workers
+from .reuse import Reuse
 from .worker import Order
-
-# Threads that libraries start once and keep, with nothing of a job's in them.
-_HARMLESS_THREADS = ("crossload", "tqdm_monitor", "fsspecIO")
-_SPARE_HANDLES = 8  # Libraries keep a few for good; more means that the job leaked its files.
 
 
 class _Server:
     def __init__(self) -> None:
         self._inherited_ctrl_c = signal.getsignal(signal.SIGINT)  # The parent may be ignoring it.
         link, self._parent_sentinel = _os.connect(sys.argv[1:])
+        self._starting_ctrl_c = signal.getsignal(signal.SIGINT)
         self._reflection = Reflection()
         self._channel = Channel(
-            link, lambda label, handles: self._reflection.load(label, handles, late=True)
+            link, lambda label, handles: self._reflection.load(label, handles, alone=True)
         )
         self._box = -1
         self._notes = memoryview(b"")
-        self._handles_when_new: int | None = None
+        self._reuse: Reuse | None = None  # From its first job on.
+        self._parent_pid = int(os.environ["CROSSLOAD_PARENT"])
+        pool.is_running_top_level = lambda: self._reflection.is_running_top_level
         host.report_to(self._channel)
 
     def _next_frame(self) -> _os.Frame:
         deadline = time.monotonic() + pool.IDLE_SECONDS
         while not self._channel.frames:
-            if time.monotonic() > deadline and self._handles_when_new is not None:
+            if time.monotonic() > deadline and self._reuse is not None:
                 raise EOFError
             self._channel.pump(pool.IDLE_SECONDS / 10)
         return self._channel.frames.popleft()
@@ -65,9 +63,9 @@ class _Server:
                     self._be_process(order, frame.handles)
                 self._do_job(order, frame.handles)
                 # Only after its files are closed: the script may now delete or rewrite them.
-                is_reusable = self._become_new()
-                self._channel.link.send(protocol.DONE, b"reusable" if is_reusable else b"")
-                if not is_reusable:
+                verdict = self._become_new()
+                self._channel.link.send(protocol.DONE, verdict)
+                if not verdict:
                     return
 
     def _prepare(self, frame: _os.Frame) -> None:
@@ -101,8 +99,7 @@ class _Server:
                 while handles:
                     _os.close_handle(handles.pop())
 
-        self._reflection.import_modules(order.imports)
-        self._reflection.settle(order.tables, reusable=bool(order.seats))
+        self._reflection.begin_job(order.imports, order.tables)
         order.tables.clear()
         with output.forwarding(order.forwarded):
             yield load()
@@ -110,28 +107,27 @@ class _Server:
     def _do_job(self, order: Order, handles: list[int]) -> None:
         venue = host.Host(self._channel, self._notes, forked=False)
         own_handles = len(handles)
-        with self._contents(order, handles) as contents, self._as_daemon(order.name):
-            if self._handles_when_new is None:
-                self._handles_when_new = _open_handles() - own_handles
+        with self._contents(order, handles) as contents, self._as_daemon(order):
+            self._reuse = self._reuse or Reuse(own_handles)
             try:
                 jobs, *_ = contents
             except CarryError as error:
                 venue.fail(error)
             else:
+                gc.enable()
                 venue.run(jobs, order.seats)
-                _await_threads()
+                self._reuse.await_threads()
 
     @contextlib.contextmanager
-    def _as_daemon(self, name: str) -> Iterator[None]:
+    def _as_daemon(self, order: Order) -> Iterator[None]:
         """Look to the job like a process of its own, and end as one would."""
         module: Any = multiprocessing.process
         own = module._current_process
-        process: Any = multiprocessing.Process(name=name, daemon=True)
-        process._identity = tuple(int(n) for n in name.partition("-")[2].split(":"))
-        parent_pid = int(os.environ.get("CROSSLOAD_PARENT") or os.getppid())
+        process: Any = multiprocessing.Process(name=order.name, daemon=True)
+        process._identity = order.identity
         module._current_process = process
         module._parent_process = module._ParentProcess(
-            "MainProcess", parent_pid, self._parent_sentinel
+            "MainProcess", self._parent_pid, self._parent_sentinel
         )
         try:
             yield
@@ -140,20 +136,19 @@ class _Server:
             multiprocessing.util._exiting = False  # type: ignore[attr-defined]
             module._current_process = own
 
-    def _become_new(self) -> bool:
+    def _become_new(self) -> bytes:
+        """On which terms this process can be used again. Empty: on none."""
+        assert self._reuse is not None
         self._channel.forget_types()
-        is_clean = self._reflection.reset()
+        self._channel.slabs.trim()
+        packages = self._reflection.packages
+        is_exact = self._reflection.reset() and self._reuse.take_back(packages)
+        gc.disable()
         host.return_freed_memory()
         os.chdir(os.path.abspath(os.sep))  # Windows cannot delete a process's working directory.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        for thread in threading.enumerate():
-            if thread is not threading.main_thread() and not _is_harmless(thread):
-                thread.join(0.1)
-                is_clean &= not thread.is_alive()
-        holds_gpu_memory = getattr(sys.modules.get("torch.cuda"), "_initialized", False)
-        leaked = _open_handles() - (self._handles_when_new or 0) > _SPARE_HANDLES
-        return is_clean and not holds_gpu_memory and not leaked
+        if not is_exact:
+            return b""
+        return protocol.SAME_ENVIRONMENT if self._reflection.has_own_imports else protocol.REUSABLE
 
     def _be_process(self, order: Order, handles: list[int]) -> None:
         """Run one `multiprocessing.Process`, and exit with it."""
@@ -166,7 +161,10 @@ class _Server:
             except CarryError as error:
                 pool_workers.fail_to_start(queues, error)
             else:
-                signal.signal(signal.SIGINT, self._inherited_ctrl_c)
+                gc.enable()
+                process._name, process._identity = order.name, order.identity
+                if signal.getsignal(signal.SIGINT) is self._starting_ctrl_c:
+                    signal.signal(signal.SIGINT, self._inherited_ctrl_c)
                 misuses: list[CarryError] = []
                 standins.roots, standins.on_use = pool_workers.roots_of(process), misuses.append
                 pool_workers.equip(process, self._notes)
@@ -175,30 +173,17 @@ class _Server:
                     traceback.print_exception(misuses[0])
                     code = 1
                 atexit._run_exitfuncs()
-        self._reflection.release()
-        gc.collect()  # Flushes the files that the process left open.
+        _flush_open_files()
         os._exit(code)
 
 
-def _await_threads() -> None:
-    """As a process would before it exits. An executor's idle threads end with the executor."""
-    pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
-    for thread in threading.enumerate():
-        if not thread.daemon and thread is not threading.main_thread() and thread not in pooled:
-            thread.join()
-
-
-def _is_harmless(thread: threading.Thread) -> bool:
-    return thread.name.startswith(_HARMLESS_THREADS) or type(thread).__name__ == "TMonitor"
-
-
-def _open_handles() -> int:
-    try:
-        if sys.platform == "win32":
-            return 0  # Its count includes every lock and thread.
-        return psutil.Process().num_fds()
-    except (OSError, psutil.Error):
-        return 0
+def _flush_open_files() -> None:
+    """As the end of a spawned interpreter would."""
+    gc.unfreeze()
+    for value in gc.get_objects():
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                value.flush()
 
 
 def _explain_load_failure(error: Exception) -> CarryError:

@@ -3,13 +3,18 @@
 import concurrent.futures
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 from .._host import budget
 from .._host.limits import Limit
 from .._notices import announce
-from . import methods, popen
+from .._shipping import origins
+from . import methods, popen, requests
+from .context import Context
+from .methods import Method
+from .pool_start import PoolStart
 
 POOL, EXECUTOR = "pool", "process pool executor"
 _OWN_THREADS = 4  # A pool's three handlers, and the resource tracker.
@@ -22,20 +27,22 @@ def _waitable(kind: str, size: int) -> Limit:
     return Limit(min(size, most or size), "the 63 handles that Windows can wait for")
 
 
+def _default_size() -> int:
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
 def fit(kind: str, wanted: int | None) -> int | None:
     """The size to use: `wanted` itself if it fits, and 0 if no process does."""
-    size = (os.cpu_count() or 1) if wanted is None else wanted
+    size = _default_size() if wanted is None else wanted
     if not isinstance(size, int) or size < 1:
         return wanted  # Stock has the error message for that.
-    tasks_each = 1 + (
-        "multiprocessing.managers" in sys.modules
-    )  # A thread for each of its clients.
-    room = min(
-        budget.current().processes(size, tasks_each=tasks_each, overhead=_OWN_THREADS),
-        budget.spare_descriptors(size, each=5),
-        _waitable(kind, size),
-    )
-    popen.pool_size.value = room.amount
+    has_manager = "multiprocessing.managers" in sys.modules
+    tasks_each = 2 if has_manager else 1  # A manager has a thread for each of its clients.
+    now = budget.current()
+    limits = [budget.spare_descriptors(size, each=5), _waitable(kind, size)]
+    if not now.has_room_for(size * tasks_each + _OWN_THREADS):  # Tasks may wait for each other.
+        limits.append(now.processes(size, tasks_each=tasks_each, overhead=_OWN_THREADS))
+    room = min(limits)
     if room.amount == size:
         return wanted
     outcome = (
@@ -45,13 +52,39 @@ def fit(kind: str, wanted: int | None) -> int | None:
     return room.amount
 
 
-def context_for(context: Any, package: str) -> Any:
+def plan_start(
+    context: Any, package: str, size: int | None, *, is_named: bool, can_fork: bool = True
+) -> tuple[Any, PoolStart]:
     """Decided before the pool makes its locks: those made for a fork cannot go anywhere else."""
-    method = context.get_start_method() if context else methods.default_method(package)
-    if method in ("fork", "forkserver") and methods.choose(method) == methods.FORK:
-        if methods.choose(method, methods.possible_tasks) == methods.FRESH:
-            return __import__(f"{package}.context").context._concrete_contexts["spawn"]
-    return context
+    name = context.get_start_method() if context else requests.default_method(package)
+    if isinstance(context, Context):
+        is_asked_for = False
+    elif is_named or name != requests.default_method(package):
+        is_asked_for = requests.is_context_asked_for(name, package)
+    else:
+        is_asked_for = requests.is_default_asked_for(package)
+    method = methods.choose(name, is_asked_for=is_asked_for, tasks=popen.possible_tasks)
+    contexts = __import__(f"{package}.context").context._concrete_contexts
+    if context is None or context in contexts.values():
+        if method is Method.FORK and can_fork:
+            context = contexts["fork"]
+        elif method is Method.FRESH and name == "fork":
+            context = contexts["spawn"]
+    start = PoolStart(method, size if isinstance(size, int) else _default_size())
+    broken = getattr(sys.modules.get("concurrent.futures.process"), "BrokenProcessPool", None)
+    start.expects_breaking = broken is not None and _names(broken)
+    return context, start
+
+
+def _names(error: type) -> bool:
+    """Whether any of the script's running code mentions `error`, or what it derives from."""
+    names = {error.__name__, error.__mro__[1].__name__}
+    for frame, _ in traceback.walk_stack(None):
+        if origins.is_users_namespace(frame.f_globals):
+            found = origins.names_in(frame.f_code)
+            if not names.isdisjoint((*found.globals, *found.attributes)):
+                return True
+    return False
 
 
 def _attempt(function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[bool, Any]:

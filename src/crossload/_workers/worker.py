@@ -1,5 +1,6 @@
 """The parent's handle on one worker process, and what it does for that worker in any job."""
 
+import functools
 import os
 import pickle
 import sys
@@ -13,6 +14,7 @@ from .._transport import protocol, slabs
 from .._transport.channel import SLAB_NOTICE
 from . import output
 from .blackbox import BlackBox
+from .methods import Method
 
 _TRACKERS = ("multiprocessing.resource_tracker", "multiprocess.resource_tracker")
 everyone: "weakref.WeakSet[Worker]" = weakref.WeakSet()
@@ -23,11 +25,16 @@ class Order(NamedTuple):
 
     seats: dict[int, int]  # Each logical worker here, and how many of its results to hold back.
     name: str = ""
+    identity: tuple[int, ...] = ()
     label: Label | None = None  # None: the worker was forked, and has the job already.
     imports: list[str] = []  # noqa: RUF012
     tables: dict[str, bytes] = {}  # noqa: RUF012
     trackers: list[str] = []  # noqa: RUF012
     forwarded: tuple[str, ...] = ()
+
+
+def _send_releases(link: _os.Link, releases: list[slabs.Release]) -> None:
+    link.send(protocol.TASK, protocol.join(protocol.NO_SEAT, protocol.RELEASE, releases, b""))
 
 
 class Worker:
@@ -36,44 +43,40 @@ class Worker:
         child: _os.Child,
         link: _os.Link,
         box: BlackBox,
+        method: Method,
         *,
-        fresh: bool,
         is_process: bool = False,
     ) -> None:
-        self.child, self.link, self.box, self.is_fresh = child, link, box, fresh
-        self.slabs = slabs.SlabReader()
+        self.child, self.link, self.box, self.method = child, link, box, method
+        self.is_fresh = method is not Method.FORK
+        self.slabs = slabs.SlabReader(functools.partial(_send_releases, link))
         self.knowledge = interpreter.Knowledge()
         self.is_process = is_process  # It is one `multiprocessing.Process`, and ends with that.
         self.is_warm = False  # It has done a job before.
         self._answers: list[Any] = []
         self._is_prepared = False
+        self.environment: dict[str, str] = {}  # That of its last job.
         everyone.add(self)
 
-    def prepare(
-        self,
-        modules: interpreter.Modules,
-        environment: dict[str, str],
-        *,
-        imports: bool = True,
-        bound: bool = True,
-    ) -> None:
+    def prepare(self, *, imports: bool = True, bound: bool = True) -> None:
         """Let a fresh worker import while the parent packs. A `bound` one dies with the parent."""
-        outline = interpreter.outline(modules, self.knowledge, with_imports=imports)
+        outline = interpreter.outline(self.knowledge, self.method.own_name, with_imports=imports)
+        self.environment = outline.environment
         box = [] if self._is_prepared else [_os.handle_of(self.box.fd)]
         self._is_prepared = True
         self._answers.clear()
         try:
-            protocol.post(
-                self.link, protocol.PREPARE, (outline._replace(environment=environment), bound), box
-            )
+            protocol.post(self.link, protocol.PREPARE, (outline, bound), box)
         finally:
             for handle in box:
                 _os.close_handle(handle)
 
-    def assign(self, packed: packing.Packed, seats: dict[int, int], name: str = "") -> None:
+    def assign(
+        self, packed: packing.Packed, seats: dict[int, int], name: str, identity: tuple[int, ...]
+    ) -> None:
         with packing.lock:
-            known = self.knowledge.tables
-            tables = {m: t for m, t in packing.libraries.tables.items() if known.get(m) != t}
+            known, early = self.knowledge.tables, packing.changes.early_tables
+            tables = {} if packed.is_own else {m: t for m, t in early.items() if m not in known}
             known.update(tables)
         # Workers must report to the parent's tracker: their own would unlink what they had used.
         trackers = {
@@ -86,13 +89,15 @@ class Worker:
         order = Order(
             seats,
             name,
-            packed.parcel.label,
+            identity,
+            packed.parcels[0].label,
             imports,
             tables,
             list(trackers),
             output.streams_to_forward(),
         )
-        protocol.post(self.link, protocol.JOB, order, [*packed.parcel.handles, *trackers.values()])
+        handles = [*packed.parcels[0].handles, *trackers.values()]
+        protocol.post(self.link, protocol.JOB, order, handles)
 
     def serve(self, frame: _os.Frame) -> None:
         """Handle a frame that is about the worker rather than its job."""
@@ -110,13 +115,14 @@ class Worker:
     def _answer(self, question: bytes) -> None:
         try:
             function, arguments = pickle.loads(question)
-            parcel = function(*arguments)
+            parcels = function(*arguments)
         except Exception as error:
             protocol.post(self.link, protocol.REPLY, f"fetching from the parent raised {error!r}")
             return
-        self._answers.append(parcel)
-        label, handles = (parcel.label, parcel.handles) if parcel else (None, [])
-        protocol.post(self.link, protocol.REPLY, label, handles)
+        self._answers += parcels
+        labels = [(parcel.label, len(parcel.handles)) for parcel in parcels]
+        handles = [handle for parcel in parcels for handle in parcel.handles]
+        protocol.post(self.link, protocol.REPLY, labels, handles)
 
     def end(self, grace: float = 0) -> None:
         """Make sure that the process is gone, and let go of everything that was held for it."""

@@ -6,7 +6,7 @@ import os
 import sys
 
 _folder = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
+sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _folder]
 try:
     _shadowed = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if _shadowed and _shadowed.loader:
