@@ -65,9 +65,9 @@ def plain(value):
 
 def through_parcel(value):
     packed = packing.pack_copy(value)
-    return list(
-        parcel.Unpacker().unpack(packed.label, loading.Loading(packed.handles, packed.objects))
-    )[0]  # noqa: RUF015
+    into = loading.Loading(packed.handles, packed.objects)
+    copy, *_ = parcel.Unpacker().unpack(packed.label, into)
+    return copy
 
 
 @given(values)

@@ -102,6 +102,17 @@ def _is_small_and_visible(value: Any) -> bool:
     )
 
 
+def _is_a_tools(value: Any) -> bool:
+    """A test runner, a debugger or a notebook's kernel puts its hooks wherever it needs them."""
+    value = value.__func__ if type(value) is types.MethodType else value
+    if type(value) is types.FunctionType:
+        module = str(value.__globals__.get("__name__"))
+    else:
+        module = str(type(value).__module__)
+    package = origins.package_of(module)
+    return package not in sys.stdlib_module_names and guesses.is_unwatched(package)
+
+
 def _home_of(holder: Holder) -> str:
     """The module whose functions would assign to it."""
     owner = holder.node.value
@@ -134,6 +145,8 @@ class _Finder:
             return
         is_users = self._ownership.holds_users(value) or self._ownership.is_users(key)
         if origins.package_of(module) in guesses.NOT_CARRIED and not is_users:
+            return
+        if not is_users and _is_a_tools(value):
             return
         is_note = is_attribute and not is_users and guesses.is_bookkeeping(_home_of(holder), key)
         name = holder.node.spelled(*([(holder.how, key)] if holder.how != "member" else []))

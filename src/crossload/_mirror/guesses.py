@@ -32,7 +32,7 @@ _UNWATCHED = tuple(
     """.split()
 )
 # Watched so that a job's changes can be taken back, but true of one process only.
-NOT_CARRIED = frozenset({"linecache", "os", "inspect", "traceback", "tqdm", "filelock"})
+NOT_CARRIED = frozenset({"linecache", "gc", "os", "inspect", "traceback", "tqdm", "filelock"})
 # Slow to import, and known to set up nothing in other libraries that a worker depends on.
 ON_DEMAND = frozenset(
     """

@@ -278,10 +278,10 @@ class Reflection:
         else:
             remote.parent.ask(packing.fetch, job.key, job.parcels, module, name, load=self.load)
 
-    def release(self) -> bool:
+    def release(self) -> str:
         """Drop the job's objects, which closes what was reopened for them.
 
-        False if the job may have changed something that only a new process would have afresh.
+        Returns what the job may have changed that only a new process would have afresh, if any.
         """
         job, self._job = self._job, None
         lazy.cancel_all()
@@ -290,14 +290,18 @@ class Reflection:
         if self._checkpoint:
             self._checkpoint.restore()
         if job is None:
-            return True
+            return ""
         while job.loadings:
             job.loadings.pop().close()
-        return job.is_repeatable and not job.grafter.has_grafted and not self._effects.were_seen
+        if job.grafter.has_grafted:
+            return "it uses an object that the top level makes and that cannot be carried"
+        if self._effects.were_seen:
+            return "the top level has effects, which the start method that was asked for repeats"
+        return "" if job.is_repeatable else "the top level may give each process its own values"
 
-    def reset(self) -> bool:
-        """Become as new. False if that cannot be done, and the worker should retire."""
-        is_exact = self.release()
+    def reset(self) -> str:
+        """Become as new, or say why the worker should retire."""
+        doubt = self.release()
         for name in interpreter.survey().imported:
             if name not in self._users and "__file__" in origins.namespace_of(sys.modules[name]):
                 del sys.modules[name]  # The job imported it, and the next one will again.
@@ -305,7 +309,7 @@ class Reflection:
             adapters.write(name, value, sys.modules[module])
         classes.forget_received()
         gc.collect()
-        return is_exact and adapters.can_be_restored()
+        return doubt or ("" if adapters.can_be_restored() else "a native generator has been used")
 
 
 def _is_equal(own: Any, value: Any) -> bool:

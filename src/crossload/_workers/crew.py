@@ -5,6 +5,7 @@ seat's tasks from the start, which repeats its random draws, and holds back what
 """
 
 import collections
+import logging
 import os
 import pickle
 import queue
@@ -215,7 +216,10 @@ class Crew:
         elif kind == protocol.DONE:
             if frame.payload == protocol.SAME_ENVIRONMENT:
                 worker.knowledge.environment = worker.environment
-            self._release(worker, reusable=bool(frame.payload), grace=_DRAIN_SECONDS)
+            is_reusable = frame.payload in (protocol.REUSABLE, protocol.SAME_ENVIRONMENT)
+            if worker.is_fresh and not is_reusable:
+                logging.getLogger("crossload").debug("a worker retires: %s", frame.payload.decode())
+            self._release(worker, reusable=is_reusable, grace=_DRAIN_SECONDS)
         elif kind == protocol.FAILED:
             self._hear_failure(worker, pickle.loads(frame.payload))
         elif kind == protocol.CHECKPOINT:

@@ -74,26 +74,30 @@ class Reuse:
             if not thread.daemon and thread not in pooled:
                 thread.join()
 
-    def take_back(self, packages: set[str]) -> bool:
-        """After a job that referred to `packages`. False if something of it may remain."""
+    def take_back(self, packages: set[str]) -> str:
+        """After a job that referred to `packages`. Says what of it may remain, if anything."""
         for number, handler in self._handlers.items():
             if handler is not None and signal.getsignal(number) is not handler:
                 signal.signal(number, handler)
         new_threads = [t for t in set(threading.enumerate()) - self._threads if not _is_harmless(t)]
         for thread in new_threads:
             thread.join(0.1)
-        return not (
-            any(thread.is_alive() for thread in new_threads)
-            or _open_handles() - self._handles > _SPARE_HANDLES
-            or hazards.holds_accelerator()
-            or _attributes_of_process()[: len(self._attributes)] != self._attributes
-            or self._may_have_hidden_state(packages)
-        )
+        if any(thread.is_alive() for thread in new_threads):
+            return "it left a thread running"
+        if _open_handles() - self._handles > _SPARE_HANDLES:
+            return "it left files open"
+        if hazards.holds_accelerator():
+            return "it holds memory on an accelerator"
+        if _attributes_of_process()[: len(self._attributes)] != self._attributes:
+            return "it changed the process's priority, limits or tracing"
+        if package := self._with_hidden_state(packages):
+            return f"it uses {package}, whose native state cannot be seen"
+        return ""
 
-    def _may_have_hidden_state(self, packages: set[str]) -> bool:
-        """Whether the job could reach native code of which nothing is known."""
-        if not _UNBOUNDED.isdisjoint(packages):
-            return True
+    def _with_hidden_state(self, packages: set[str]) -> str | None:
+        """Native code that the job could reach, and of which nothing is known."""
+        for package in _UNBOUNDED & packages:
+            return package
         pending, seen = list(packages), set[str]()
         while pending:
             package = pending.pop()
@@ -103,8 +107,8 @@ class Reuse:
             if package in sys.stdlib_module_names:
                 continue
             if guesses.has_native_code(package):
-                return True
+                return package
             if origins.of_module(package) is origins.Origin.LIBRARY:
                 pending += _packages_used_by(package)
         self._without_hidden_state |= seen
-        return False
+        return None

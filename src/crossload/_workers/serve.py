@@ -65,7 +65,7 @@ class _Server:
                 # Only after its files are closed: the script may now delete or rewrite them.
                 verdict = self._become_new()
                 self._channel.link.send(protocol.DONE, verdict)
-                if not verdict:
+                if verdict not in (protocol.REUSABLE, protocol.SAME_ENVIRONMENT):
                     return
 
     def _prepare(self, frame: _os.Frame) -> None:
@@ -137,17 +137,17 @@ class _Server:
             module._current_process = own
 
     def _become_new(self) -> bytes:
-        """On which terms this process can be used again. Empty: on none."""
+        """On which terms this process can be used again, or why it cannot."""
         assert self._reuse is not None
         self._channel.forget_types()
         self._channel.slabs.trim()
         packages = self._reflection.packages
-        is_exact = self._reflection.reset() and self._reuse.take_back(packages)
+        doubt = self._reflection.reset() or self._reuse.take_back(packages)
         gc.disable()
         host.return_freed_memory()
         os.chdir(os.path.abspath(os.sep))  # Windows cannot delete a process's working directory.
-        if not is_exact:
-            return b""
+        if doubt:
+            return doubt.encode()
         return protocol.SAME_ENVIRONMENT if self._reflection.has_own_imports else protocol.REUSABLE
 
     def _be_process(self, order: Order, handles: list[int]) -> None:
