@@ -4,6 +4,8 @@ python3 tasks.py demo            stock Python fails on a script; crossload train
 python3 tasks.py test [ARGS]     the tests; ARGS go to pytest
 python3 tasks.py lint            ruff on all code, mypy on the source
 python3 tasks.py soak [ARGS]     500 epochs with early breaks and random kills
+python3 tasks.py differ [ARGS]   1,000 generated scripts, against stock fork and stock spawn
+python3 tasks.py cpython [ARGS]  CPython's own tests of multiprocessing, under crossload run
 python3 tasks.py bench [ARGS]    the benchmark, against stock torch and its peers
 """
 
@@ -77,13 +79,23 @@ def soak(arguments):
     python("tools/soak.py", *arguments)
 
 
+def differ(arguments):
+    install("dev")
+    python("tools/differential.py", *arguments)
+
+
+def cpython(arguments):
+    install("dev")
+    python("tools/cpython_tests.py", *arguments)
+
+
 def bench(arguments):
     install("bench")
     python("benchmarks/loaders.py", *arguments)
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (demo, test, lint, soak, bench)}
+    tasks = {task.__name__: task for task in (demo, test, lint, soak, differ, cpython, bench)}
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("crossload needs Python 3.10 or newer")
     if len(sys.argv) < 2 or sys.argv[1] not in tasks:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -142,3 +143,13 @@ class Script:
 
     def reference(self, **options):
         return self.run("fork", stock=True, **options).results
+
+    def as_with_fork(self, place="spawn", **options):
+        """A run that must give stock fork's results. Each starts from the same files."""
+        if not HAS_FORK:
+            return self.run(place, **options)
+        copy = Script(Path(shutil.copytree(self.folder, f"{self.folder}-{uuid.uuid4().hex[:6]}")))
+        reference = copy.start("fork", stock=True, **options)
+        run = self.run(place, **options)
+        assert run.results == reference.finish().results, run.stderr
+        return run

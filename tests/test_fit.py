@@ -5,6 +5,8 @@ import os
 import pytest
 from support import METHODS, needs_fork, needs_root
 
+from crossload._check import confinement
+
 # The limit is counted for each user, so the tests take a user that runs nothing else.
 USER = 61_000 + os.getpid() % 4000
 
@@ -158,3 +160,32 @@ def test_few_open_files(script, place):
 def test_the_soft_limit_of_macos_is_raised(script):
     script.write("report(len([open(os.devnull) for _ in range(400)]))")
     assert script.run(prefix=["sh", "-c", 'ulimit -S -n 256 && exec "$@"', "sh"]).results == [400]
+
+
+@needs_root
+@pytest.mark.parametrize("how", ["Process", "subprocess"])
+def test_children_are_handed_parts_of_one_budget(script, how):
+    script.write(
+        f"""
+        import multiprocessing, subprocess, time
+        def child():
+            from crossload._host import budget
+            open(f"threads {{os.getpid()}} {{budget.for_threads().threads.amount}}", "w").close()
+            while not os.path.exists("done"):
+                time.sleep(0.05)
+        if sys.argv[1:]:
+            child()
+        else:
+            for _ in range(4):
+                if {how!r} == "Process":
+                    multiprocessing.Process(target=child).start()
+                else:
+                    os.__dict__.setdefault("kept", []).append(subprocess.Popen([sys.executable, "main.py", "child"]))
+            while len(names := [n for n in os.listdir() if n.startswith("threads")]) < 4:
+                time.sleep(0.05)
+            open("done", "w").close()
+            report(sorted(int(name.split()[-1]) for name in names))
+        """
+    )
+    many_cores = dict(confinement._many_cores(script.folder))
+    assert script.run("fork", prefix=task_limit(200), env=many_cores).results == [[1, 1, 3, 12]]

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._notices import announce
-from .._shipping import grafting, origins, parcel, storage
+from .._shipping import origins, parcel, storage
 from .._shipping.parcel import Parcel
-from . import adapters, interpreter, logs, reach
+from . import adapters, descriptors, interpreter, logs, reach
 from .baseline import libraries
 from .changes import Change, LibraryChanges
 from .own_state import OwnStatePickler
@@ -37,7 +37,7 @@ class Opening(NamedTuple):
     plain: dict[str, list[Change]]
     refused: dict[str, list[str]]
     rich: list[str]  # Modules that have further changes.
-    files: grafting.Files
+    files: dict[int, descriptors.OpenFile]
 
 
 class RichChanges(NamedTuple):
@@ -74,7 +74,8 @@ class Packed:
         found = None if self.is_own else changes.find()
         self._rich = found.rich if found else {}
         plain, refused = (found.plain, found.refused) if found else ({}, {})
-        pickler.add(Opening(self.key, plain, refused, list(self._rich), grafting.open_files()))
+        files = {} if self.is_own else descriptors.users_files()
+        pickler.add(Opening(self.key, plain, refused, list(self._rich), files))
         for value in contents:
             pickler.add(value)
         if has_tasks:

@@ -18,6 +18,7 @@ from .._shipping.grafting import Grafter
 from . import (
     adapters,
     baseline,
+    descriptors,
     guesses,
     interpreter,
     libraries,
@@ -51,6 +52,7 @@ class _Job:
 
 class Reflection:
     def __init__(self) -> None:
+        self._reserved = descriptors.Reserved()
         self._baseline = baseline.libraries
         self._baseline.start(is_pristine=True)
         self._baseline.after_import.append(self._change_libraries)
@@ -213,11 +215,8 @@ class Reflection:
             self._close(job, closing)
 
     def _open(self, job: _Job, opening: packing.Opening) -> None:
-        job.key, job.refused, job.grafter.parents_files = (
-            opening.key,
-            opening.refused,
-            opening.files,
-        )
+        job.key, job.refused = opening.key, opening.refused
+        self._reserved.open(opening.files)
         early = set() if self.is_own else self._libraries.modules_with_early_changes()
         job.plain = {name: [] for name in early | opening.refused.keys()} | opening.plain
         job.rich = dict.fromkeys(opening.rich)
@@ -286,6 +285,7 @@ class Reflection:
         job, self._job = self._job, None
         lazy.cancel_all()
         self._hooks.clear()
+        self._reserved.close()
         self._logs.reset()
         if self._checkpoint:
             self._checkpoint.restore()

@@ -20,6 +20,7 @@ from .common import interpreter_command
 from .posix_link import Link, socket_pair
 
 _STACK_SIGNAL = signal.SIGURG  # Ignored by default, so it harms no child that is not ready.
+_HIGH_DESCRIPTOR = 600
 _lifelines: "weakref.WeakSet[Lifeline]" = weakref.WeakSet()
 _own_lifeline: int | None = None
 
@@ -158,12 +159,20 @@ def launch(
     return Child(process.pid, lifeline, ended[0] if ended else None), Link(ours, blocking=False)
 
 
+def _move_up(fd: int) -> int:
+    """Out of the way of the low numbers, which the script may expect to be its files'."""
+    os.set_inheritable(fd, False)
+    with contextlib.suppress(OSError):
+        moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+        os.close(fd)
+        return moved
+    return fd
+
+
 def connect(arguments: Sequence[str]) -> tuple[Link, int]:
     """The link to the parent, and something that becomes ready when the parent ends."""
     global _own_lifeline
-    link, _own_lifeline, *_ = inherited = [int(argument) for argument in arguments]
-    for fd in inherited:
-        os.set_inheritable(fd, False)
+    link, _own_lifeline, *_ = [_move_up(int(argument)) for argument in arguments]
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     return Link(socket.socket(fileno=link), blocking=True), _own_lifeline

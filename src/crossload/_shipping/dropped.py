@@ -4,7 +4,6 @@ A `__getstate__` is often written for checkpoints. What it drops is put back onl
 be carried: otherwise the class is dropping a handle, and knows best how to do without it.
 """
 
-import os
 import sys
 from typing import Any, NamedTuple
 
@@ -21,15 +20,10 @@ class Kept(NamedTuple):
     resets_settings: bool
 
 
-def _is_handle(value: Any) -> bool:
+def _is_pointer(value: Any) -> bool:
     if type(value) is dict:
-        return any(map(_is_handle, value.values()))
-    if type(value) is not int or value < 3:
-        return False
-    try:
-        return _os.is_address(value) or bool(os.fstat(value))
-    except (OSError, OverflowError):
-        return False
+        return any(map(_is_pointer, value.values()))
+    return type(value) is int and _os.is_address(value)
 
 
 def what_fork_keeps(pickler: Any, value: Any, reduction: Any) -> Kept | None:
@@ -42,7 +36,7 @@ def what_fork_keeps(pickler: Any, value: Any, reduction: Any) -> Kept | None:
     for name, part in paths.attributes(value).items():
         if part is None or saved.get(name) is part:
             continue
-        if not _is_handle(part) and pickler.can_carry(part):
+        if not _is_pointer(part) and pickler.can_carry(part):
             values[name] = part
         else:
             refused.append(name)

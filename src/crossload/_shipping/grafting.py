@@ -3,7 +3,6 @@
 The worker has one wherever its own run of a module's top level made one, as under stock spawn.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +12,7 @@ from . import origins, paths, standins
 from .standins import LeftBehind
 
 _MOST_OBJECTS = 20_000
-_ADDRESS = 1 << 32
-Files = dict[int, tuple[int, int]]  # By descriptor: device and inode.
-
-
-def open_files() -> Files:
-    found = {}
-    for fd in _os.descriptors():
-        try:
-            status = os.fstat(fd)
-        except OSError:
-            continue
-        found[fd] = (status.st_dev, status.st_ino)
-    return found
+_ADDRESS = 1 << 32  # A pointer means something only to the process that got it.
 
 
 def holds_standin(value: Any) -> bool:
@@ -37,7 +24,6 @@ class Grafter:
 
     def __init__(self, make_own: Callable[[Any, str], Any]) -> None:
         self.make_own = make_own  # Given a namespace and a name whose statement was left out.
-        self.parents_files: Files = {}
         self.incomplete: dict[int, Any] = {}  # Carried, but without something that they had.
         self.has_grafted = False  # The job may then change what the next one would start from.
         self._seen: dict[int, Any] = {}
@@ -59,14 +45,6 @@ class Grafter:
         )
         return own
 
-    def _is_same_handle(self, carried: int, own: int) -> bool:
-        """A descriptor or a pointer, which means something only to the process that got it."""
-        if carried >= _ADDRESS:
-            return _os.is_address(own)
-        if carried not in self.parents_files or own < 3:
-            return False
-        return self.parents_files[carried] == open_files().get(own)
-
     def _merge(self, carried: Any, own: Any, path: str) -> Any:
         kind = type(own)
         if type(carried) is LeftBehind:
@@ -75,7 +53,7 @@ class Grafter:
             return self._take(own, path) if is_twin else carried
         if type(carried) is not kind or carried is own or id(carried) in self._seen:
             return carried
-        if kind is int and carried != own and self._is_same_handle(carried, own):
+        if kind is int and carried != own and carried >= _ADDRESS and _os.is_address(own):
             return self._take(own, path)
         if kind in paths.ATOMS or len(self._seen) > _MOST_OBJECTS or origins.is_module(own):
             return carried

@@ -123,7 +123,14 @@ def reduce_as_asked(pickler: Any, value: Any) -> Reduction:
     kind = type(value)
     reducer = copyreg.dispatch_table.get(kind)
     protocol = pickle.DEFAULT_PROTOCOL if pickler.is_message else 5
-    reduction = reducer(value) if reducer else kind.__reduce_ex__(value, protocol)  # type: ignore[call-arg]
+    try:
+        reduction = reducer(value) if reducer else kind.__reduce_ex__(value, protocol)  # type: ignore[call-arg]
+    except Exception:
+        # Fork would not have asked. A library may refuse for reasons that lie in native code.
+        is_users = origins.of_module(kind.__module__) is not origins.Origin.LIBRARY
+        if pickler.is_message or not is_users or native_base(kind) is not object:
+            raise
+        return reduce_bare(pickler, value)
     if isinstance(reduction, str):
         return _reduce_global(pickler, value, reduction)
     if pickler.is_message or origins.package_of(kind.__module__) in _RELIABLE:

@@ -5,6 +5,7 @@ and is also reported to `on_use`, since the user's code may swallow the exceptio
 """
 
 import itertools
+import linecache
 import sys
 import traceback
 import types
@@ -161,16 +162,17 @@ for _name in _BY_IDENTITY:
 
 
 def refused_in(error: BaseException) -> CarryError | None:
-    """Native code checks types itself, and turns a stand-in away by the name of its class."""
-    if isinstance(error, CarryError) or LeftBehind.__name__ not in str(error):
+    """Native code checks types itself, and turns a stand-in away with an error of its own."""
+    names_it = LeftBehind.__name__ in str(error)
+    if isinstance(error, CarryError) or not (made and (names_it or isinstance(error, TypeError))):
         return None
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for frame in reversed(frames):
+    calls = list(traceback.walk_tb(error.__traceback__))
+    for frame, number in reversed(calls if names_it else calls[-1:]):
+        line = linecache.getline(frame.f_code.co_filename, number)
         named = {name: frame.f_globals.get(name) for name in frame.f_code.co_names}
         for value, path in itertools.islice(paths.walk({**named, **frame.f_locals}), _NEARBY):
-            if type(value) is LeftBehind:
-                full_path = paths.find(roots, lambda found, value=value: found is value)  # type: ignore[misc]
-                return CarryError(explanation(full_path or path(), absence_of(value)))
+            if type(value) is LeftBehind and (names_it or path().partition("[")[0] in line):
+                return misuse_of(value)
     return None
 
 

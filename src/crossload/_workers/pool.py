@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from .. import _options, _os
 from .._host import pools, variables
+from .._mirror import descriptors
 from .._mirror.effects import LeftOut
 from . import worker as workers
 from .blackbox import BlackBox
@@ -54,6 +55,8 @@ def launch(
     if threads is not None:
         pools.cap_worker_environment(threads, environment)
     environment["CROSSLOAD_PATH"] = os.pathsep.join(map(os.fspath, sys.path))
+    if method is Method.FRESH:
+        environment[descriptors.VARIABLE] = str(descriptors.to_reserve())
     environment["CROSSLOAD_PARENT"] = str(os.getpid())
     box = BlackBox()
     child, link = _os.launch(_STATEMENT, environment, sentinel=sentinel)

@@ -57,7 +57,7 @@ def plan_start(
 ) -> tuple[Any, PoolStart]:
     """Decided before the pool makes its locks: those made for a fork cannot go anywhere else."""
     name = context.get_start_method() if context else requests.default_method(package)
-    if isinstance(context, Context):
+    if isinstance(context, Context) or name not in ("spawn", "forkserver"):
         is_asked_for = False
     elif is_named or name != requests.default_method(package):
         is_asked_for = requests.is_context_asked_for(name, package)
@@ -65,7 +65,7 @@ def plan_start(
         is_asked_for = requests.is_default_asked_for(package)
     method = methods.choose(name, is_asked_for=is_asked_for, tasks=popen.possible_tasks)
     contexts = __import__(f"{package}.context").context._concrete_contexts
-    if context is None or context in contexts.values():
+    if context is None or any(context is known for known in contexts.values()):
         if method is Method.FORK and can_fork:
             context = contexts["fork"]
         elif method is Method.FRESH and name == "fork":
