@@ -11,8 +11,9 @@ from support import Run, Script
 
 RUN = [sys.executable, "-m", "crossload", "run"]
 SHOW = """
-    import crossload._install, psutil
-    report([__name__, sys.argv[1:], crossload._install._is_installed, psutil.Process().children() == []])
+    import psutil
+    from crossload._patching.installation import installation
+    report([__name__, sys.argv[1:], bool(installation.scopes), psutil.Process().children() == []])
     sys.exit(42)
 """
 

@@ -8,9 +8,10 @@ from support import ROOT
 
 PACKAGE = ROOT / "src" / "crossload"
 LAYERS = """
-    _errors _options _notices _patches _hooks _extensions _sources _os _host _shipping _mirror
-    _transport _workers _torch _integrations _install _api _launch _doctor _check _cli
-    pytest_plugin _startup __init__ __main__
+    _errors _options _notices _formatting _os _patching _machine _inspection _pickling _parcels
+    _transport _library_state _top_level _parent_state _processes _workers _multiprocessing
+    _devices _torch _recipes _integrations _patch_table _worker_main _install _explain _api _launch
+    _doctor _check _cli pytest_plugin _startup __init__ __main__
 """.split()
 FILES = sorted(PACKAGE.rglob("*.py"))
 
@@ -32,4 +33,4 @@ def test_a_file_imports_only_its_own_layer_and_those_beneath(file):
         top, layer = [*name.split("."), ""][:2]
         if top == "crossload" and layer in LAYERS:
             assert LAYERS.index(layer) <= rank, name
-        assert top != "torch" or rank >= LAYERS.index("_torch"), name
+        assert top != "torch" or rank >= LAYERS.index("_devices"), name

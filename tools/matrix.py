@@ -23,10 +23,11 @@ ROWS = {
     "3.13": ("3.13", "pytorch-cpu"),
     "3.14": ("3.14", "pytorch-cpu"),
 }
-PORTABLE = (
-    "code handles memory way_back state pools faults command limits properties loader_options"
-)
-TESTS = [f"tests/test_{name}.py" for name in PORTABLE.split()]
+PORTABLE = """
+    _multiprocessing _parent_state _pickling _recipes _torch _transport _workers
+    _machine/test_limits.py test_command.py
+"""
+TESTS = [f"tests/{name}" for name in PORTABLE.split()]
 VERSIONS = (
     "import platform, torch; print('Python', platform.python_version(), 'torch', torch.__version__)"
 )

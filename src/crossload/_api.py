@@ -3,9 +3,8 @@
 from multiprocessing.context import BaseContext
 from typing import Any
 
-from . import _install
-from ._mirror import explanation
-from ._shipping.registry import register
+from . import _explain, _install
+from ._pickling.registry import register
 
 __all__ = ["explain", "get_context", "loader_class", "register"]
 
@@ -16,20 +15,20 @@ def get_context(method: str | None = None) -> BaseContext:
     Pass it as a DataLoader's `multiprocessing_context` or an executor's `mp_context`, or use its
     `Pool` and `Process`. `method` is "fork" or "spawn"; by default crossload chooses.
     """
-    from ._workers.context import Context
+    from ._multiprocessing.context import Context
 
     _install.get_ready()
     return Context(method)
 
 
-def explain(obj: object) -> explanation.Explanation:
+def explain(obj: object) -> _explain.Explanation:
     """What a fresh worker would get of `obj`: what is copied, shared, reopened or left behind.
 
     Print the result, or iterate over it for entries with a `path`, `fate`, `size` and `detail`.
     For a DataLoader, that covers its dataset, `collate_fn` and `worker_init_fn`.
     """
     _install.get_ready()
-    return explanation.explain(obj)
+    return _explain.explain(obj)
 
 
 def loader_class() -> Any:

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from . import __version__, _launch, _sources
+from . import __version__, _launch
+from ._inspection import sources
 from ._options import Options
 
 _CHECK = "rehearse a stock script under the rules of other places"
@@ -107,7 +108,7 @@ def _check(arguments: argparse.Namespace) -> int:
     from ._check.command import check
 
     words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
-    if not _sources.working_directory():
+    if not sources.working_directory():
         raise _launch.CannotRun("the working directory has been deleted; change to another", 2)
     return check(
         words or arguments.parser.error("give a script"),

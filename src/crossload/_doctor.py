@@ -4,6 +4,7 @@ It starts no thread and no process, so that it works where nothing else does. Va
 but their text is never shown.
 """
 
+import collections
 import contextlib
 import functools
 import importlib.metadata
@@ -13,17 +14,19 @@ import os
 import platform
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import psutil
 
-from . import __version__, _options
-from ._host import budget, limits, pools
-from ._host.limits import Limit
-from ._mirror.explanation import format_size
-from ._workers import methods, requests
-from ._workers.methods import Method
+from . import __version__, _install, _options
+from ._formatting import format_size
+from ._machine import budget, limits, thread_pools
+from ._machine.limits import Limit
+from ._patching.installation import installation
+from ._processes import methods, requests
+from ._processes.methods import Method
 
 JSON_VERSION = 1
 _LIBRARIES = """
@@ -45,8 +48,8 @@ def _devices(plan: budget.Budget) -> tuple[list[str], str | None]:
     """Those that torch offers, and why the list may be incomplete."""
     if importlib.util.find_spec("torch") is None:
         return ["cpu"], "torch is not installed"
-    pools.apply(
-        functools.partial(pools.cap_worker_environment, 1)
+    thread_pools.apply(
+        functools.partial(thread_pools.cap_worker_environment, 1)
     )  # Importing must not start threads.
     try:
         import torch
@@ -72,6 +75,27 @@ def _other_limits() -> dict[str, list[Limit]]:
     with contextlib.suppress(OSError):
         found["shared_memory"].append(Limit(shutil.disk_usage("/dev/shm").free, "/dev/shm"))
     return found
+
+
+def _patches() -> Iterator[dict[str, str]]:
+    for patch in installation.table:
+        state, _, reason = installation.state_of(patch).partition(": ")
+        target = patch.target.replace(":", ".").replace("torch.sys.", "sys.")
+        yield {"target": target, "state": state, "reason": reason, "versions": patch.versions}
+
+
+def _patch_rows(patches: list[dict[str, str]]) -> Iterator[tuple[str, str]]:
+    """Each that is skipped, and how many of the others there are in each library."""
+    libraries: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for patch in patches:
+        if patch["state"] == "skipped":
+            yield "  skipped", f"{patch['target']}: {patch['reason']} (tried: {patch['versions']})"
+        else:
+            libraries[patch["state"]][patch["target"].partition(".")[0]] += 1
+    for state, counts in libraries.items():
+        listed = ", ".join(f"{library} {count}" for library, count in counts.items())
+        for index, line in enumerate(textwrap.wrap(listed, 72)):
+            yield "" if index else f"  {state}", line
 
 
 def _system() -> str:
@@ -101,6 +125,7 @@ def facts() -> dict[str, Any]:
     set_by_user = sorted(
         name for name in os.environ if "_THREADS" in name and "CROSSLOAD" not in name
     )
+    _install.install()  # Only now: it changes some of the above.
     devices, devices_note = _devices(plan)
     return {
         "version": JSON_VERSION,
@@ -115,6 +140,7 @@ def facts() -> dict[str, Any]:
         "limits": {name: [x._asdict() for x in kind] for name, kind in every_limit.items()},
         "budget": {name: share and share._asdict() for name, share in shares.items()},
         "thread_variables": set_by_user,
+        "patches": list(_patches()),
     }
 
 
@@ -135,6 +161,8 @@ def _rows(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield f"  {name.replace('_', ' ')}", capped or "unchanged, as no limit calls for a cap"
     if data["thread_variables"]:
         yield "  already set", ", ".join(data["thread_variables"]) + " (kept where they fit)"
+    yield "\nPatches", "(--json lists each)"
+    yield from _patch_rows(data["patches"])
     yield "\nLibraries", ""
     yield from ((f"  {name}", version) for name, version in data["libraries"].items())
 

@@ -1,60 +1,20 @@
 """Switch crossload on and off. Nothing heavy is imported until a library or a worker needs it."""
 
-import sys
-from types import ModuleType
-
-from . import _extensions, _options, _patches, _sources
-from ._hooks import ImportHooks
-from ._host import pools
-from ._integrations import datasets, opencv, openings, threads, trainer
-from ._torch import seam
-from ._workers import programs, requests, seams
-
-_EXTENSIONS = {
-    "sys": ["_integrations.settings"],
-    "numpy": ["_integrations.numpy"],
-    "torch": ["_torch.tensors", "_torch.state"],
-    "pyarrow": ["_integrations.arrow"],
-    "lightning": ["_integrations.lightning"],
-    "pytorch_lightning": ["_integrations.lightning"],
-    "tqdm": ["_integrations.tqdm"],
-    "h5py": ["_integrations.hdf5"],
-    "lmdb": ["_integrations.lmdb"],
-    "sqlite3": ["_integrations.sqlite"],
-}
-_hooks = ImportHooks()
-_is_ready = _is_installed = False
+from . import _options, _patch_table, _recipes
+from ._inspection import sources
+from ._machine import thread_pools
+from ._patching.installation import installation
+from ._patching.patches import Scope
+from ._processes import requests
 
 
 def get_ready() -> None:
     """Enough for what asks for crossload by name. Everything else keeps its stock behaviour."""
-    global _is_ready
-    if _is_ready:
-        return
-    _is_ready = True
-    _options.hash_seed()
-    for library, modules in _EXTENSIONS.items():
-        for module in modules:
-            _extensions.offer(library, f"{__package__}.{module}")
-    _sources.start_recording()
-    openings.join(_hooks)
-    opencv.join(_hooks)
-    _hooks.after("torch.utils.data.dataloader", seam.join)
-
-
-def _watch_libraries(is_pristine: bool) -> None:
-    """It costs a little at each import, so only where workers will not simply be forked."""
-    if requests.platform_default() != "fork":
-        from ._mirror.baseline import libraries
-
-        libraries.start(is_pristine=is_pristine)
-
-
-def _join_torch(torch: ModuleType) -> None:
-    from ._torch import mixed_devices, sharing
-
-    mixed_devices.join(torch)
-    sharing.join(torch)
+    installation.table = _patch_table.TABLE
+    if installation.engage(Scope.READY):
+        _options.hash_seed()
+        installation.offer_recipes(_recipes.MODULES)
+        sources.start_recording()
 
 
 def install() -> None:
@@ -68,33 +28,27 @@ def install() -> None:
 
 def start(*, is_pristine: bool) -> None:
     """`is_pristine`: the interpreter is still starting, so none of the user's code has run."""
-    global _is_installed
-    if _is_installed:
-        return
-    _is_installed = seam.serves_every_loader = True
     get_ready()
-    pools.raise_open_file_limit()
-    pools.fit(_hooks)
-    for part in (seams, datasets, trainer, threads):
-        part.join(_hooks)
-    _hooks.after("torch", _join_torch)
-    _hooks.after("subprocess", programs.join)
-    _watch_libraries(is_pristine)
+    if Scope.INSTALLED in installation.scopes:
+        return
+    thread_pools.raise_open_file_limit()
+    thread_pools.fit(installation.hooks)
+    installation.engage(Scope.INSTALLED)
+    # Watching costs a little at each import, so only where workers will not simply be forked.
+    if requests.platform_default() != "fork":
+        from ._library_state.baseline import libraries
+
+        libraries.start(is_pristine=is_pristine)
 
 
 def uninstall() -> None:
     """Restore stock behaviour, and end idle workers. Loaders that are being iterated go on."""
-    global _is_ready, _is_installed
-    _is_ready = _is_installed = seam.serves_every_loader = False
-    _hooks.clear()
-    _patches.undo_all()
-    if pool := sys.modules.get(f"{__package__}._workers.pool"):
-        pool.end_idle()
+    installation.undo()
 
 
 def become_worker() -> None:
     """What a fresh interpreter is started with."""
     start(is_pristine=True)
-    from ._workers import serve
+    from . import _worker_main
 
-    serve.main()
+    _worker_main.main()

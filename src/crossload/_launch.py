@@ -95,9 +95,9 @@ def environment_for(
         # As random as without crossload, but known, so that workers can share it.
         environment.update(_options.hidden_hash_seed(_options.random_hash_seed()))
     if options.threads:
-        from ._host import budget, limits, pools
+        from ._machine import budget, limits, thread_pools
 
-        pools.force_environment(budget.plan(limits.read(), options.threads), environment)
+        thread_pools.force_environment(budget.plan(limits.read(), options.threads), environment)
     return environment
 
 

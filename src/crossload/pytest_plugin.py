@@ -24,7 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _impose(config: pytest.Config, name: str) -> None:
-    from ._check import places
+    from ._check.probe import places
 
     place = places.PLACES[name]
     if place.method == "forkserver" and not hasattr(os, "fork"):

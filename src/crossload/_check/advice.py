@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import psutil
 
-from .._host import limits
-from .._mirror.explanation import format_size
+from .._formatting import format_size
+from .._machine import limits
 from . import locate
 from .findings import Finding
-from .places import CONTAINER_SHM
+from .probe.places import CONTAINER_SHM
 from .rehearsal import Rehearsal
 
 _LARGE_COPY = 16_000_000

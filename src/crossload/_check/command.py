@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import report
-from .places import PLACES
+from .probe.places import PLACES
 from .rehearsal import Stage
 from .session import Outcome, Session
 

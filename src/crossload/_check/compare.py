@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .batches import Field
+from .probe.batches import Field
 from .rehearsal import Rehearsal
 
 Batches = dict[tuple[str, int, int], dict[str, Field]]  # By loader, epoch and index.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from .places import CLUSTER_CORES, CLUSTER_TASKS, CONTAINER_SHM, Place
+from .probe.places import CLUSTER_CORES, CLUSTER_TASKS, CONTAINER_SHM, Place
 
 # Native libraries ask libc how many cores there are, so only a preloaded library can answer.
 _MANY_CORES = """

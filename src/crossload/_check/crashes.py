@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from .._os import describe_exit
 from . import locate
 from .findings import Finding
-from .journal import Event
-from .places import CLUSTER_CORES, CLUSTER_TASKS, Place
+from .probe.journal import Event
+from .probe.places import CLUSTER_CORES, CLUSTER_TASKS, Place
 from .rehearsal import Rehearsal
 
 _NO_TASKS = re.compile(

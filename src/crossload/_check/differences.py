@@ -8,8 +8,8 @@ from . import locate
 from .compare import Baseline, Difference, unequal_fields
 from .crashes import loader_line
 from .findings import Finding
-from .journal import Event
-from .places import HOME
+from .probe.journal import Event
+from .probe.places import HOME
 from .rehearsal import Rehearsal
 
 

@@ -6,7 +6,7 @@ import re
 import tokenize
 from collections.abc import Iterator, Sequence
 
-from .journal import Where, is_users_file
+from .probe.journal import Where, is_users_file
 from .rehearsal import FRAME
 
 

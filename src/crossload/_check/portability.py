@@ -5,8 +5,9 @@ import itertools
 import multiprocessing
 from typing import Any
 
-from . import batches, compare, crashes, journal, loaders, pickling, places, state
+from . import compare, crashes
 from .findings import Finding
+from .probe import batches, journal, loaders, pickling, places, state
 from .rehearsal import Rehearsal
 
 _SECONDS_FOR_A_BATCH = 120

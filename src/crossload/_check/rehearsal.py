@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 from .. import _launch, _options
-from . import journal, places
 from .confinement import Confinement
-from .journal import Event
+from .probe import journal, places
+from .probe.journal import Event
 from .workspace import Workspace
 
 _POLL = 0.2

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import __version__
-from .._mirror.explanation import format_size
+from .._formatting import format_size
 from .findings import Finding
-from .places import HOME
+from .probe.places import HOME
 from .session import Outcome
 
 JSON_VERSION = 1

@@ -9,7 +9,7 @@ from . import advice, confinement, crashes, differences
 from .compare import Baseline, Difference
 from .confinement import Confinement
 from .findings import Finding
-from .places import CLUSTER_TASKS, HOME, Place
+from .probe.places import CLUSTER_TASKS, HOME, Place
 from .rehearsal import Rehearsal, Stage
 
 _MOST_SET_ASIDE = 20

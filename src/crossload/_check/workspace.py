@@ -12,7 +12,7 @@ import re
 import shutil
 from pathlib import Path
 
-from . import journal
+from .probe import journal
 
 _LARGEST_FILE, _MOST_BYTES = 64 << 20, 512 << 20
 _WIDEST_FOLDER, _MOST_FILES = 2000, 10_000

@@ -1,1 +1,1 @@
-"""One file for each library that needs a reducer, an adapter or a repair."""
+"""Libraries whose way of running their own workers crossload changes."""

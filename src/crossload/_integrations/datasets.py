@@ -1,19 +1,13 @@
 """Hugging Face datasets: the shards of `map`, `filter`, `from_generator` and `save_to_disk`.
 
-Each becomes a seat in a crew, in place of a pool, a manager and dill. Fingerprints are computed
+Each becomes a worker in a group, in place of a pool, a manager and dill. Fingerprints are computed
 before any of this, by datasets itself, so they and the cache are as without crossload.
 """
 
 import functools
 import os
 from collections.abc import Iterable, Iterator
-from types import ModuleType
 from typing import Any
-
-from .. import _patches
-from .._hooks import ImportHooks
-
-_USERS_OF_POOLS = ("datasets.arrow_dataset", "datasets.builder", "datasets.iterable_dataset")
 
 
 class ShardPool:
@@ -39,7 +33,7 @@ class ShardPool:
         self.terminate()
 
 
-class _Multiprocess:
+class Multiprocess:
     """The module, or one of its contexts, as datasets sees it."""
 
     def __init__(self, real: Any, method: str | None = None) -> None:
@@ -51,11 +45,11 @@ class _Multiprocess:
     def Pool(self, *args: Any, **kwargs: Any) -> ShardPool:
         return ShardPool(self._real.Pool, self._method, *args, **kwargs)
 
-    def get_context(self, method: str | None = None) -> "_Multiprocess":
-        return _Multiprocess(self._real.get_context(method), method)
+    def get_context(self, method: str | None = None) -> "Multiprocess":
+        return Multiprocess(self._real.get_context(method), method)
 
 
-def _flat_map(
+def flat_map(
     original: Any, pool: Any, func: Any, *, kwargs_iterable: Iterable[Any]
 ) -> Iterator[Any]:
     if type(pool) is not ShardPool or pool.real is not None:
@@ -65,21 +59,5 @@ def _flat_map(
     return shards.run(func, list(kwargs_iterable), pool.size, pool.method, pool.environment)
 
 
-def _join_module(module: ModuleType) -> None:
-    names = vars(module)
-    if "iflatmap_unordered" not in names:
-        return  # This version uses no pool here, or an ordinary one, which is served as such.
-    if _patches.wrap(
-        module, "iflatmap_unordered", _flat_map, parameters=["pool", "func", "kwargs_iterable"]
-    ):
-        if "Pool" in names:
-            _patches.wrap(
-                module, "Pool", lambda real, *args, **kwargs: ShardPool(real, None, *args, **kwargs)
-            )
-        if isinstance(names.get("mp"), ModuleType):
-            _patches.replace(module, "mp", _Multiprocess(names["mp"]))
-
-
-def join(hooks: ImportHooks) -> None:
-    for name in _USERS_OF_POOLS:
-        hooks.after(name, _join_module)
+def make_pool(original: Any, *args: Any, **kwargs: Any) -> ShardPool:
+    return ShardPool(original, None, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Run generator functions on a crew, and yield what they yield as it comes."""
+"""Run generator functions on a group, and yield what they yield as it comes."""
 
 import os
 import traceback
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from .._errors import RemoteTraceback
 from .._notices import announce
-from .._workers import methods, requests, seats
-from .._workers.crew import Crew, Policy
-from .._workers.methods import Method
-from .._workers.seats import Endpoint, Job, NeedsFreshProcess
+from .._processes import methods, requests
+from .._processes.methods import Method
+from .._workers.group import Policy, WorkerGroup
+from .._workers.worker import Endpoint, Job, NeedsFreshProcess, Worker
 
 _POLICY = Policy("datasets worker", lambda *_: "processing its shard", repeats_results=False)
 
@@ -22,23 +22,23 @@ class _Outcome(NamedTuple):
 
 
 def _work(
-    seat: seats.Seat,
+    worker: Worker,
     function: Callable[..., Any],
     shards: dict[int, Any],
     environment: dict[str, str],
 ) -> None:
-    if seat.venue.is_separate:
+    if worker.runner.is_separate:
         os.environ.update(environment)
-    while (shard := seat.get()) is not None:
+    while (shard := worker.get()) is not None:
         try:
             for item in function(**shards[shard]):
-                seat.put((shard, item))
+                worker.put((shard, item))
         except Exception as error:
-            if seat.venue.is_forked and NeedsFreshProcess.explains(str(error)):
-                seat.venue.fail(NeedsFreshProcess())
-            seat.put(_Outcome(shard, error, traceback.format_exc()))
+            if worker.runner.is_forked and NeedsFreshProcess.explains(str(error)):
+                worker.runner.fail(NeedsFreshProcess())
+            worker.put(_Outcome(shard, error, traceback.format_exc()))
         else:
-            seat.put(_Outcome(shard))
+            worker.put(_Outcome(shard))
 
 
 def run(
@@ -60,33 +60,33 @@ def run(
     jobs = [
         Job(
             _work,
-            (Endpoint.INBOX, function, dict(list(enumerate(shards))[seat::size]), changed),
+            (Endpoint.INBOX, function, dict(list(enumerate(shards))[worker::size]), changed),
             roots,
         )
-        for seat in range(size)
+        for worker in range(size)
     ]
-    crew = Crew(jobs, chosen, _POLICY)
+    group = WorkerGroup(jobs, chosen, _POLICY)
     try:
-        crew.start()
+        group.start()
         for shard in range(len(shards)):
-            crew.send(shard % size, shard)
-        yield from _collect(crew, len(shards))
-        crew.stop()
-        for seat in range(size):
-            crew.send(seat, None)
-        for seat in range(size):
-            crew.join(seat)
+            group.send(shard % size, shard)
+        yield from _collect(group, len(shards))
+        group.stop()
+        for worker in range(size):
+            group.send(worker, None)
+        for worker in range(size):
+            group.join(worker)
     except BaseException:
-        crew.kill()
+        group.kill()
         raise
 
 
-def _collect(crew: Crew, count: int) -> Iterator[Any]:
+def _collect(group: WorkerGroup, count: int) -> Iterator[Any]:
     """A shard's result waits until the shard has ended, so that a replay cannot repeat it."""
     unfinished = set(range(count))
     last: dict[int, Any] = {}
     while unfinished:
-        message = crew.receive()
+        message = group.receive()
         if message[0] not in unfinished:
             continue
         if type(message) is _Outcome:

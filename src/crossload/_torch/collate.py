@@ -6,22 +6,23 @@ error messages are torch's.
 
 import contextlib
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch.utils.data._utils import collate as stock
 
 from .._transport.slabs import LARGE
-from .._workers import seats
+from .._workers.worker import running
 
 
 def _buffer(size: int) -> Any:
-    return seats.current.venue.lend(size) if seats.current and size >= LARGE else None
+    return running.worker.runner.lend(size) if running.worker and size >= LARGE else None
 
 
 def _stack_tensors(batch: Any, *, collate_fn_map: Any = None) -> Any:
     first = batch[0]
-    if seats.current is None or first.is_nested or first.layout is not torch.strided:
+    if running.worker is None or first.is_nested or first.layout is not torch.strided:
         return stock.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
     if first.device.type != "cpu" or first.is_quantized:
         return torch.stack(batch, 0)
@@ -38,7 +39,7 @@ def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
     numpy, first = sys.modules["numpy"], batch[0]
     shape, dtype, kind = first.shape, first.dtype, numpy.ndarray
     if (
-        seats.current is None
+        running.worker is None
         or dtype.char not in "?bBhilqefdFD"
         or not dtype.isnative
         or not (first.ndim and first.size)
@@ -55,10 +56,7 @@ def _stack_arrays(batch: Any, *, collate_fn_map: Any = None) -> Any:
     return stock.collate_numpy_array_fn(batch, collate_fn_map=collate_fn_map)
 
 
-def join() -> None:
+def faster(function: Any) -> Any:
     """A function that the script registered for these types stays."""
-    table = getattr(stock, "default_collate_fn_map", {})
-    ours = {"collate_tensor_fn": _stack_tensors, "collate_numpy_array_fn": _stack_arrays}
-    for kind, function in list(table.items()):
-        if getattr(function, "__module__", None) == stock.__name__:
-            table[kind] = ours.get(function.__name__, function)
+    ours = {stock.collate_tensor_fn: _stack_tensors, stock.collate_numpy_array_fn: _stack_arrays}
+    return ours.get(function, function) if isinstance(function, Hashable) else function

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
+from .._inspection import paths
 from .._notices import announce
-from .._shipping import paths, remote
-from .._shipping.parcel import Parcel, ParcelPickler
-from .._shipping.registry import Call, Reduction
+from .._parcels import remote
+from .._parcels.parcel import Parcel, ParcelPickler
+from .._pickling.registry import Call, Reduction
 
 _ANSWERED_WITHOUT_DATA = frozenset(
     {
@@ -65,7 +66,7 @@ def _with_data(function: Any, args: Any, kwargs: Any) -> Any:
 def leave(pickler: ParcelPickler, tensor: Any) -> Reduction:
     size = tensor.numel() * tensor.element_size()
     pickler.note(tensor, "fetched on use", size, f"on {tensor.device}")
-    if not pickler.is_rehearsal:
+    if not pickler.is_dry_run:
         announce(
             "device tensors",
             f"tensors on {tensor.device} stay in the main process; "

@@ -11,32 +11,28 @@ from typing import Any, NoReturn
 from torch._utils import ExceptionWrapper
 from torch.utils.data import get_worker_info
 
-from .. import _patches
-from .._shipping import standins
-from .._shipping.pickler import MessagePickler, Pickler
-from .._shipping.registry import Reduction, reduces
-from .._workers import diagnosis, seats
-from . import mixed_devices
+from .._devices import error_notes
+from .._pickling import standins
+from .._pickling.pickler import MessagePickler, Pickler
+from .._pickling.registry import Reduction, reduces
+from .._processes import diagnosis
+from .._workers.worker import running
 
 
-def _remember(original: Any, wrapper: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
+def remember(original: Any, wrapper: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
     error = (exc_info or sys.exc_info())[1]
-    if seats.current is None or error is None:
+    if running.worker is None or error is None:
         return original(wrapper, exc_info, *args, **kwargs)
-    mixed_devices.annotate(error)
+    error_notes.annotate(error)
     original(wrapper, exc_info, *args, **kwargs)
     if misuse := standins.refused_in(error):
-        seats.current.venue.fail(misuse)
+        running.worker.runner.fail(misuse)
     if advice := diagnosis.commit_advice(error, getattr(get_worker_info(), "num_workers", 1)):
         wrapper.exc_msg += advice
     own = {name: value for name, value in vars(error).items() if name != "__notes__"}
     with contextlib.suppress(Exception):
         wrapper.attributes = MessagePickler().dumps(own, {"exception": own})
     return None
-
-
-def join() -> None:
-    _patches.wrap(ExceptionWrapper, "__init__", _remember, parameters=["exc_info"])
 
 
 class _WithAttributes(ExceptionWrapper):

@@ -1,8 +1,9 @@
-"""The context that a loader's iterator is given: its queues, event and processes are one crew.
+"""The context that a loader's iterator is given: its queues, event and processes are one group.
 
 torch's own iterator and worker loop run unchanged on either side of it.
 """
 
+import inspect
 import queue
 import sys
 import time
@@ -12,14 +13,15 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import IterableDataset, _utils
 
-from .. import _patches
+from .._multiprocessing.context import Context
 from .._notices import announce
-from .._workers import methods, requests
-from .._workers.context import Context
-from .._workers.crew import Crew, Policy
-from .._workers.methods import Method
-from .._workers.seats import Endpoint, Job
-from . import worker
+from .._patching.installation import announce_moved
+from .._processes import methods, requests
+from .._processes.methods import Method
+from .._workers.group import Policy, WorkerGroup
+from .._workers.worker import Endpoint, Job
+from . import worker_loop
+from .entry import Pid, starts
 
 _EXPECTED_IN_ITERATOR = {
     "Queue",
@@ -35,20 +37,18 @@ _NO_REPLAY = (
 _hang_when_forked: "weakref.WeakSet[Any]" = weakref.WeakSet()  # Loaders.
 
 
-class _Pid(int):
-    """torch's SIGCHLD handler would end the run before a killed worker could be replaced."""
+def _names_used_by(iterator: Any) -> set[str]:
+    makers = (vars(base).get("__init__") for base in type(iterator).__mro__)
+    codes = (getattr(inspect.unwrap(maker), "__code__", None) for maker in makers if maker)
+    return {name for code in codes if code for name in code.co_names}
 
 
-def _set_worker_pids(original: Any, key: int, pids: tuple[int, ...]) -> None:
-    original(key, tuple(pid for pid in pids if type(pid) is not _Pid))
-
-
-def context_for(loader: Any, iterator: Any, chosen: Any, iterator_names: tuple[str, ...]) -> Any:
-    if not _EXPECTED_IN_ITERATOR.issubset(iterator_names) or not worker.is_recognised():
-        _patches.seam_moved(f"{type(iterator).__module__}.{type(iterator).__name__}")
+def context_for(loader: Any, iterator: Any, chosen: Any) -> Any:
+    if not _names_used_by(iterator) >= _EXPECTED_IN_ITERATOR or not worker_loop.is_recognised():
+        announce_moved(f"{type(iterator).__module__}.{type(iterator).__name__}")
+        starts.finish(loader)
         return chosen
-    _patches.wrap(_utils.signal_handling, "_set_worker_pids", _set_worker_pids)
-    return _LoaderContext(loader, iterator, _method_for(loader, chosen))
+    return _LoaderContext(loader, iterator, chosen)
 
 
 def _method_for(loader: Any, chosen: Any) -> Method:
@@ -80,8 +80,8 @@ def _transformers_chose_fork() -> bool:
 
 
 class _LoaderContext:
-    def __init__(self, loader: Any, iterator: Any, method: Method) -> None:
-        self._method, self._size, self._timeout = method, loader.num_workers, loader.timeout
+    def __init__(self, loader: Any, iterator: Any, chosen: Any) -> None:
+        self._chosen, self._size, self._timeout = chosen, loader.num_workers, loader.timeout
         self._loader, self._is_persistent = weakref.ref(loader), loader.persistent_workers
         self._roots = {
             name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")
@@ -89,12 +89,13 @@ class _LoaderContext:
         self._is_batched = loader.batch_sampler is not None
         self.iterator = weakref.ref(iterator)
         self.is_pinning = bool(getattr(iterator, "_pin_memory", False))
-        self.crew: Crew | None = None
+        self.group: WorkerGroup | None = None
         self._jobs: list[Job] = []
         self._queues = 0
 
     def Queue(self) -> Any:
         """The first is for results; then each worker has one."""
+        starts.finish(self._loader())
         self._queues += 1
         return _Results(self) if self._queues == 1 else _Tasks(self, self._queues - 2)
 
@@ -108,43 +109,40 @@ class _LoaderContext:
             next(i for i, a in enumerate(arguments) if a is end)
             for end in (Endpoint.INBOX, Endpoint.OUTBOX)
         )
-        plan = worker.Plan(
+        plan = worker_loop.Plan(
             target,
             inbox,
             outbox,
-            self._is_batched and worker.loads_one_by_one(self._roots["dataset"]),
+            self._is_batched and worker_loop.loads_one_by_one(self._roots["dataset"]),
         )
-        self._jobs.append(Job(worker.run, (plan, *arguments), self._roots))
+        self._jobs.append(Job(worker_loop.run, (plan, *arguments), self._roots))
         return _Process(self, len(self._jobs) - 1)
 
     def start(self, index: int) -> None:
         """All at once, with the last: the dataset is packed only once."""
         if index < self._size - 1:
             return
-        if self._method is Method.FRESH:
+        method = _method_for(self._loader(), self._chosen)
+        if method is Method.FRESH:
             announce("fresh workers", "workers get this process's state, as after a fork")
         is_stream = isinstance(self._roots["dataset"], IterableDataset)
-        describe = (
-            worker.describe_stream
-            if is_stream
-            else worker.describe_batch
-            if self._is_batched
-            else worker.describe_sample
-        )
+        describe = worker_loop.describe_batch if self._is_batched else worker_loop.describe_sample
+        if is_stream:
+            describe = worker_loop.describe_stream
         policy = Policy("DataLoader worker", describe, _NO_REPLAY if is_stream else "")
-        policy = policy._replace(stock_words=worker.stock_words)
-        self.crew = Crew(self._jobs, self._method, policy, threaded=self.is_pinning)
-        self.crew.start()
+        policy = policy._replace(stock_words=worker_loop.stock_words)
+        self.group = WorkerGroup(self._jobs, method, policy, threaded=self.is_pinning)
+        self.group.start()
         if self._is_persistent:
-            self.crew.will_have_epochs()
+            self.group.will_have_epochs()
         if self.is_pinning and self._timeout:  # torch then times the pinning thread's queue.
-            self.crew.await_start()
+            self.group.await_start()
 
     def stop(self) -> None:
-        if self.crew:
-            if self.crew.was_started_fresh and (loader := self._loader()) is not None:
+        if self.group:
+            if self.group.was_started_fresh and (loader := self._loader()) is not None:
                 _hang_when_forked.add(loader)
-            self.crew.stop()
+            self.group.stop()
 
 
 class _Part:
@@ -152,12 +150,12 @@ class _Part:
         self._context, self._index = context, index
 
     @property
-    def _crew(self) -> Crew:
-        assert self._context.crew is not None
-        return self._context.crew
+    def _group(self) -> WorkerGroup:
+        assert self._context.group is not None
+        return self._context.group
 
     def close(self) -> None:
-        """The crew closes with its last worker."""
+        """The group closes with its last worker."""
 
     cancel_join_thread = close
 
@@ -165,8 +163,8 @@ class _Part:
 class _Tasks(_Part):
     def put(self, task: Any) -> None:
         if type(task) is _utils.worker._ResumeIteration:
-            self._crew.begin_epoch(self._index)
-        self._crew.send(self._index, task)
+            self._group.begin_epoch(self._index)
+        self._group.send(self._index, task)
 
 
 class _Failure:
@@ -196,16 +194,16 @@ class _PinnedFailure:
 
 class _Results(_Part):
     def put(self, result: Any) -> None:
-        self._crew.inject(result)
+        self._group.inject(result)
 
     def qsize(self) -> int:
-        return self._crew.count_ready()
+        return self._group.count_ready()
 
     def get(self, timeout: float | None = None) -> Any:
         try:
-            return self._crew.receive(timeout)
+            return self._group.receive(timeout)
         except KeyboardInterrupt:
-            self._crew.interrupted()
+            self._group.interrupted()
             raise
         except queue.Empty:
             if not self._context.is_pinning:
@@ -215,8 +213,8 @@ class _Results(_Part):
                 return _Failure(error)
             if (iterator := self._context.iterator()) is not None:
                 iterator._data_queue.put(_PinnedFailure(iterator, error))
-            self._crew.kill()
-            self._crew.failure = None
+            self._group.kill()
+            self._group.failure = None
         time.sleep(0.01)
         raise queue.Empty
 
@@ -237,7 +235,7 @@ class _Process(_Part):
 
     @property
     def pid(self) -> int:
-        return _Pid(self._crew.pid_of(self._index))
+        return Pid(self._group.pid_of(self._index))
 
     @property
     def name(self) -> str:
@@ -251,13 +249,13 @@ class _Process(_Part):
         self._context.start(self._index)
 
     def is_alive(self) -> bool:
-        return self._context.crew is not None and self._crew.is_alive(self._index)
+        return self._context.group is not None and self._group.is_alive(self._index)
 
     def join(self, timeout: float | None = None) -> None:
-        if self._context.crew:
-            self._crew.join(self._index, timeout)
+        if self._context.group:
+            self._group.join(self._index, timeout)
 
     def terminate(self) -> None:
-        self._crew.kill()
+        self._group.kill()
 
     kill = terminate

@@ -4,7 +4,6 @@ import os
 import sys
 from typing import Any
 
-from .. import _patches
 from .._notices import announce
 
 _SHARED_MEMORY = "/dev/shm"
@@ -32,20 +31,14 @@ def _new_storage(kind: Any, size: int) -> Any:
         os.close(fd)
 
 
-def _share(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
+def share(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
     size = storage.nbytes()
     if size and storage.device.type == "cpu" and not storage.is_shared() and _is_short(size):
         storage._swap_data_ptr_(_new_storage(type(storage), size).copy_(storage))
     return original(storage, *args, **kwargs)
 
 
-def join(torch: Any) -> None:
-    kind = torch.UntypedStorage
-    if sys.platform != "linux" or not hasattr(kind, "_swap_data_ptr_"):
-        return
-
-    def new(original: Any, size: int) -> Any:
-        return _new_storage(kind, size) if size and _is_short(size) else original(size)
-
-    _patches.wrap(kind, "_share_fd_cpu_", _share)
-    _patches.wrap(kind, "_new_using_fd_cpu", new)
+def new_shared(original: Any, size: int) -> Any:
+    if size and _is_short(size):
+        return _new_storage(sys.modules["torch"].UntypedStorage, size)
+    return original(size)

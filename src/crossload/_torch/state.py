@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from .._mirror.adapters import Adapter, carry, carry_pair, repairs, swap
-from .._shipping import origins
+from .._inspection import origins
+from .._library_state.adapters import Adapter, carry, carry_pair, repairs, swap
 
 _BACKEND_MODULE = re.compile(r"torch(?:\._|_)([a-z]+)(?:\.\w+)?")
 _OWN_THREADS = torch.get_num_threads()  # In a worker, what its share of the budget allows.

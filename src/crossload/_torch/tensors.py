@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from .. import _os
-from .._shipping import instances, loading, paths
-from .._shipping.pickler import Pickler, pickled_by_name
-from .._shipping.registry import Call, Reduction, reduces
+from .._inspection import paths
+from .._pickling import instances, loading
+from .._pickling.pickler import Pickler, pickled_by_name
+from .._pickling.registry import Call, Reduction, reduces
 from .._transport import slabs
 from .._transport.slabs import LARGE
 from . import device_tensors

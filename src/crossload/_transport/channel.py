@@ -10,8 +10,8 @@ from typing import Any
 
 from .. import _os
 from .._errors import CarryError
-from .._shipping.pickler import MessagePickler
-from .._shipping.remote import Loader
+from .._parcels.remote import Loader
+from .._pickling.pickler import MessagePickler
 from . import protocol, slabs
 
 SLAB_NOTICE = struct.Struct("<IQ")
@@ -42,7 +42,7 @@ class Channel:
         self._large.append(raw)
         return False
 
-    def send_result(self, seat: int, result: Any) -> int:
+    def send_result(self, worker: int, result: Any) -> int:
         """Returns how many bytes went through slabs.
 
         A body that is itself large goes last among the slabs, and is empty in the frame.
@@ -58,7 +58,7 @@ class Channel:
         finally:
             self._large.clear()
             self._pickler.kept.clear()
-        self.link.send(protocol.RESULT, protocol.join(seat, protocol.PLACE, places, body))
+        self.link.send(protocol.RESULT, protocol.pack_frame(worker, protocol.PLACE, places, body))
         return sum(size for _, _, size in places)
 
     def forget_types(self) -> None:
@@ -90,7 +90,7 @@ class Channel:
                 self.pump(0.05)
             frame = self._replies.popleft()
             try:
-                answer = protocol.collect(frame)
+                answer = protocol.receive_value(frame)
                 if isinstance(answer, str):
                     raise CarryError(answer)
                 handles = iter(frame.handles)

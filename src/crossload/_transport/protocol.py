@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _os
-from .._shipping.storage import Segment
+from .._parcels.storage import Segment
 
 # To a worker.
-PREPARE = 1  # The interpreter's outline: start importing.
+PREPARE = 1  # The interpreter's setup: start importing.
 JOB = 2
-TASK = 3  # For one seat's inbox. Carries the slabs that were released since the last one.
+TASK = 3  # For one worker's inbox. Carries the slabs that were released since the last one.
 STOP = 4  # The job's event was set.
 REPLY = 5
 # To the parent.
 STARTED = 11
 RESULT = 12
-FINISHED = 13  # One seat's target has returned.
+FINISHED = 13  # One worker's target has returned.
 DONE = 14  # All have. This is a job's last frame.
 FAILED = 15  # The job cannot go on.
 CHECKPOINT = 16
@@ -27,29 +27,29 @@ ASK = 19
 TELL = 20
 
 REUSABLE, SAME_ENVIRONMENT = b"reusable", b"in the same environment"  # What DONE may say.
-NO_SEAT = 0xFFFF  # A TASK for it carries nothing but releases.
-_COUNTS = struct.Struct("<HI")  # seat, number of records
+NO_WORKER = 0xFFFF  # A TASK for it carries nothing but releases.
+_COUNTS = struct.Struct("<HI")  # worker, number of records
 RELEASE = struct.Struct("<I?")
 PLACE = struct.Struct("<IQQ")
 _BULKY = 32 << 10
 
 
-def join(
-    seat: int, layout: struct.Struct, records: Sequence[tuple[Any, ...]], body: bytes
+def pack_frame(
+    worker: int, layout: struct.Struct, records: Sequence[tuple[Any, ...]], body: bytes
 ) -> bytes:
     if not records:
-        return _COUNTS.pack(seat, 0) + body
-    return b"".join([_COUNTS.pack(seat, len(records)), *(layout.pack(*r) for r in records), body])
+        return _COUNTS.pack(worker, 0) + body
+    return b"".join([_COUNTS.pack(worker, len(records)), *(layout.pack(*r) for r in records), body])
 
 
-def split(payload: bytes, layout: struct.Struct) -> tuple[int, list[Any], memoryview]:
-    seat, count = _COUNTS.unpack_from(payload)
+def unpack_frame(payload: bytes, layout: struct.Struct) -> tuple[int, list[Any], memoryview]:
+    worker, count = _COUNTS.unpack_from(payload)
     end = _COUNTS.size + count * layout.size
     records = list(layout.iter_unpack(payload[_COUNTS.size : end])) if count else []
-    return seat, records, memoryview(payload)[end:]
+    return worker, records, memoryview(payload)[end:]
 
 
-def post(link: _os.Link, kind: int, value: Any, handles: Sequence[int] = ()) -> None:
+def send_value(link: _os.Link, kind: int, value: Any, handles: Sequence[int] = ()) -> None:
     """Send a value of any size in a few bytes, so that it arrives while the sender is busy."""
     data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     if len(data) < _BULKY:
@@ -59,7 +59,7 @@ def post(link: _os.Link, kind: int, value: Any, handles: Sequence[int] = ()) -> 
     link.send(kind, b"@%d" % len(data), [*handles, segment.handle])
 
 
-def collect(frame: _os.Frame) -> Any:
+def receive_value(frame: _os.Frame) -> Any:
     if frame.payload[:1] != b"@":
         return pickle.loads(frame.payload)
     handle = frame.handles.pop()

@@ -1,6 +1,6 @@
-"""Worker processes, forked or fresh, behind the interfaces of multiprocessing.
+"""A job's numbered workers, on however many processes fit: their order, replay and turns.
 
-parent                                         worker
-Crew ── one Post for each logical worker ──▶   Host ── one Seat for each ── the job's target
-  └─ Worker (child, link, black box, slabs)      └─ Channel, and a Reflection if it is fresh
+parent                                                 child
+WorkerGroup ── a TaskHistory for each worker ──▶  ChildRunner ── a Worker for each ── the target
+  └─ a WorkerProcess for each process               └─ its Channel, and a StateReceiver if fresh
 """

@@ -11,21 +11,22 @@ from multiprocessing.process import BaseProcess
 
 from .. import _os
 from .._os import posix_link, posix_process
+from .._processes import output, progress
+from .._processes.forking import Repairs
+from .._processes.methods import Method
+from .._processes.worker_process import Order, WorkerProcess
 from .._transport import protocol
 from .._transport.channel import Channel
-from . import blackbox, host, output
-from .forking import Repairs
-from .methods import Method
-from .seats import Job
-from .worker import Order, Worker
+from . import child_runner
+from .worker import Job
 
 
 class Process(BaseProcess):
     _start_method = None
 
 
-def fork(jobs: Sequence[Job], repairs: Repairs) -> Worker:
-    box, lifeline = blackbox.BlackBox(), posix_process.Lifeline()
+def fork(jobs: Sequence[Job], repairs: Repairs) -> WorkerProcess:
+    progress_file, lifeline = progress.ProgressFile(), posix_process.Lifeline()
     ours, theirs = posix_link.socket_pair()
 
     def work() -> None:
@@ -34,14 +35,16 @@ def fork(jobs: Sequence[Job], repairs: Repairs) -> Worker:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         posix_process.die_with_parent(lifeline.child_end)
-        _os.report_stacks_to(box.fd)
+        _os.report_stacks_to(progress_file.fd)
         repairs.apply()
         channel = Channel(posix_link.Link(theirs, blocking=True))
-        host.report_to(channel)
+        child_runner.report_to(channel)
         while not channel.frames:
             channel.pump(None)
-        order: Order = protocol.collect(channel.frames.popleft())
-        host.Host(channel, blackbox.open_notes(box.fd), forked=True).run(jobs, order.seats)
+        order: Order = protocol.receive_value(channel.frames.popleft())
+        child_runner.ChildRunner(channel, progress.open_notes(progress_file.fd), forked=True).run(
+            jobs, order.workers
+        )
         channel.link.send(protocol.DONE)
 
     # multiprocessing's own start-up renews its locks and finalizers, and names the process.
@@ -63,4 +66,4 @@ def fork(jobs: Sequence[Job], repairs: Repairs) -> Worker:
         theirs.close()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     child = posix_process.Child(pid, lifeline)
-    return Worker(child, posix_link.Link(ours, blocking=False), box, Method.FORK)
+    return WorkerProcess(child, posix_link.Link(ours, blocking=False), progress_file, Method.FORK)

@@ -1,151 +1,191 @@
-"""The parent's handle on one worker process, and what it does for that worker in any job."""
+"""A worker, as torch counts them: a target with its own inbox, and its own copy of the job.
 
-import functools
-import os
+When processes are short, several workers take turns in one. Each then runs as a greenlet, since a
+thread would count against the same limit, and its globals and generators are swapped in with it.
+"""
+
+import collections
+import enum
 import pickle
-import sys
-import weakref
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
 
-from .. import _os
-from .._mirror import interpreter, packing
-from .._shipping.parcel import Label
-from .._transport import protocol, slabs
-from .._transport.channel import SLAB_NOTICE
-from . import output
-from .blackbox import BlackBox
-from .methods import Method
+from .._errors import CrossloadError
+from .._library_state import adapters
+from .._parcels import parcel
+from .._parent_state import interpreter, packing, snapshot
+from .._pickling import loading
+from .._pickling.receiving import receiving
+from .._processes.replay import JobState
 
-_TRACKERS = ("multiprocessing.resource_tracker", "multiprocess.resource_tracker")
-everyone: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+_EFFORT_IN_WORKER = 20
 
 
-class Order(NamedTuple):
-    """A JOB frame. Its handles are the parcel's, then the trackers'."""
+class Endpoint(enum.Enum):
+    """Stands in a job's arguments for what its worker will provide."""
 
-    seats: dict[int, int]  # Each logical worker here, and how many of its results to hold back.
-    name: str = ""
-    identity: tuple[int, ...] = ()
-    label: Label | None = None  # None: the worker was forked, and has the job already.
-    imports: list[str] = []  # noqa: RUF012
-    tables: dict[str, bytes] = {}  # noqa: RUF012
-    trackers: list[str] = []  # noqa: RUF012
-    forwarded: tuple[str, ...] = ()
+    INBOX, OUTBOX, STOP = range(3)
 
 
-def _send_releases(link: _os.Link, releases: list[slabs.Release]) -> None:
-    link.send(protocol.TASK, protocol.join(protocol.NO_SEAT, protocol.RELEASE, releases, b""))
+class Job(NamedTuple):
+    target: Callable[..., object]
+    arguments: tuple[Any, ...]
+    roots: Mapping[str, Any]  # The names by which errors refer to the arguments.
+
+
+class Checkpoint(NamedTuple):
+    """A task for the worker itself: report what it has changed or, given that, take it on."""
+
+    states: bytes | None = None  # Empty: nothing has changed yet.
+
+
+class NeedsFreshProcess(CrossloadError):
+    """From a forked worker that needed an accelerator which its parent had already started."""
+
+    def __init__(self, why: str = "they use a GPU, which does not survive a fork") -> None:
+        super().__init__(why)
+
+    @staticmethod
+    def explains(message: str) -> bool:
+        return "in forked subprocess" in message or "CUDA error: initialization error" in message
+
+
+class Runner(Protocol):
+    """The process that a worker is in."""
+
+    is_stopped: bool
+    is_forked: bool
+    is_separate: bool  # From the parent.
+
+    def await_task(self, worker: "Worker", timeout: float | None) -> None: ...
+    def begin(self, worker: "Worker") -> None: ...
+    def deliver(self, worker: "Worker", result: Any) -> None: ...
+    def checkpoint(self, worker: "Worker", states: bytes) -> None: ...
+    def lend(self, size: int) -> Any: ...
+    def follow(self, samples: list[Any]) -> list[Any]: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+class Running:
+    """Which worker has its turn in this process. A process forked from it has none."""
+
+    worker: "Worker | None" = None
+
+
+running = Running()
 
 
 class Worker:
-    def __init__(
-        self,
-        child: _os.Child,
-        link: _os.Link,
-        box: BlackBox,
-        method: Method,
-        *,
-        is_process: bool = False,
-    ) -> None:
-        self.child, self.link, self.box, self.method = child, link, box, method
-        self.is_fresh = method is not Method.FORK
-        self.slabs = slabs.SlabReader(functools.partial(_send_releases, link))
-        self.knowledge = interpreter.Knowledge()
-        self.is_process = is_process  # It is one `multiprocessing.Process`, and ends with that.
-        self.is_warm = False  # It has done a job before.
-        self._answers: list[Any] = []
-        self._is_prepared = False
-        self.environment: dict[str, str] = {}  # That of its last job.
-        everyone.add(self)
+    """Also plays the two queues and the event that the target was given."""
 
-    def prepare(self, *, imports: bool = True, bound: bool = True) -> None:
-        """Let a fresh worker import while the parent packs. A `bound` one dies with the parent."""
-        outline = interpreter.outline(self.knowledge, self.method.own_name, with_imports=imports)
-        self.environment = outline.environment
-        box = [] if self._is_prepared else [_os.handle_of(self.box.fd)]
-        self._is_prepared = True
-        self._answers.clear()
+    def __init__(self, index: int, job: Job, runner: Runner, held_back: int = 0) -> None:
+        self.index, self.job, self.runner, self._held_back = index, job, runner, held_back
+        self.tasks: collections.deque[Any] = collections.deque()
+        self.taken = 0
+        self._first_state: JobState | None = None
+
+    def run(self) -> None:
+        previous, running.worker = running.worker, self
         try:
-            protocol.post(self.link, protocol.PREPARE, (outline, bound), box)
+            self.job.target(*(self if type(a) is Endpoint else a for a in self.job.arguments))
         finally:
-            for handle in box:
-                _os.close_handle(handle)
+            running.worker = previous
 
-    def assign(
-        self, packed: packing.Packed, seats: dict[int, int], name: str, identity: tuple[int, ...]
-    ) -> None:
-        with packing.lock:
-            known, early = self.knowledge.tables, packing.changes.early_tables
-            tables = {} if packed.is_own else {m: t for m, t in early.items() if m not in known}
-            known.update(tables)
-        # Workers must report to the parent's tracker: their own would unlink what they had used.
-        trackers = {
-            tracker: fd
-            for tracker in _TRACKERS
-            if (module := sys.modules.get(tracker))
-            and (fd := module._resource_tracker._fd) is not None
-        }
-        imports = self.knowledge.unsent(packed.imports)
-        order = Order(
-            seats,
-            name,
-            identity,
-            packed.parcels[0].label,
-            imports,
-            tables,
-            list(trackers),
-            output.streams_to_forward(),
-        )
-        handles = [*packed.parcels[0].handles, *trackers.values()]
-        protocol.post(self.link, protocol.JOB, order, handles)
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        while True:
+            self.runner.await_task(self, timeout)
+            self.taken += 1
+            self.runner.begin(self)
+            task = pickle.loads(self.tasks.popleft())
+            if type(task) is not Checkpoint:
+                return task
+            self._checkpoint(task.states)
 
-    def serve(self, frame: _os.Frame) -> None:
-        """Handle a frame that is about the worker rather than its job."""
-        if frame.kind == protocol.SLAB:
-            number, size = SLAB_NOTICE.unpack(frame.payload)
-            self.slabs.learn(number, size, frame.handles[0])
-        elif frame.kind == protocol.RETRACT:
-            self.slabs.forget(SLAB_NOTICE.unpack(frame.payload)[0])
-        elif frame.kind == protocol.TELL:
-            function, arguments = pickle.loads(frame.payload)
-            function(*arguments)
-        elif frame.kind == protocol.ASK:
-            self._answer(frame.payload)
+    def _checkpoint(self, states: bytes | None) -> None:
+        """The first one comes before any work, and is what the later ones are measured from."""
+        self._first_state = self._first_state or JobState(self.job.roots, _EFFORT_IN_WORKER)
+        if states:
+            self._first_state.resume(pickle.loads(states))
+        elif states is None:
+            progress = self._first_state.progress()
+            self.runner.checkpoint(self, b"" if progress is None else pickle.dumps(progress))
 
-    def _answer(self, question: bytes) -> None:
+    def put(self, result: Any) -> None:
+        if self._held_back:  # The worker that this one replaces delivered it.
+            self._held_back -= 1
+        else:
+            self.runner.deliver(self, result)
+
+    def is_set(self) -> bool:
+        return self.runner.is_stopped
+
+    def close(self) -> None:
+        """There is no feeder thread to stop."""
+
+    cancel_join_thread = close
+
+
+class _Surroundings:
+    """What one worker, or the process around it, would have to itself in a process of its own."""
+
+    def __init__(self, holders: list[Any]) -> None:
+        self._bindings = snapshot.Snapshot(holders)
+        self._state = adapters.read(adapters.per_worker)
+        self._worker, self._roots = running.worker, receiving.roots
+
+    def enter(self) -> None:
+        self._bindings.restore()
+        adapters.swap_in(self._state)
+        running.worker, receiving.roots = self._worker, self._roots
+
+
+class TurnTaker:
+    def __init__(self, workers: list[Worker]) -> None:
+        """Gives each worker a copy of its job, and of the user's globals that the job can reach."""
+        import greenlet
+
+        copy = packing.pack_copy({worker.index: worker.job for worker in workers})
+        self._holders = [*snapshot.holders_in(interpreter.survey().users), *copy.classes]
+        self._loadings = []
+        self._turns: dict[int, Any] = {}
+        self._surroundings = {}
+        outside = _Surroundings(self._holders)
+        for worker in workers:
+            self._loadings.append(loading.Loading(copy.handles, copy.objects))
+            try:
+                jobs, *_ = parcel.Unpacker().unpack(copy.label, self._loadings[-1])
+                worker.job = jobs[worker.index]
+                receiving.roots = worker.job.roots
+                self._surroundings[worker.index] = _Surroundings(self._holders)
+            finally:
+                outside.enter()
+            self._turns[worker.index] = greenlet.greenlet(worker.run)
+        self._copy = copy
+
+    def take_turn(self, worker: Worker) -> bool:
+        """Run `worker` until it next asks for a task. False once its target has returned."""
+        import greenlet
+
+        turn, outside = self._turns[worker.index], _Surroundings(self._holders)
+        turn.parent = greenlet.getcurrent()
+        self._surroundings[worker.index].enter()
         try:
-            function, arguments = pickle.loads(question)
-            parcels = function(*arguments)
-        except Exception as error:
-            protocol.post(self.link, protocol.REPLY, f"fetching from the parent raised {error!r}")
-            return
-        self._answers += parcels
-        labels = [(parcel.label, len(parcel.handles)) for parcel in parcels]
-        handles = [handle for parcel in parcels for handle in parcel.handles]
-        protocol.post(self.link, protocol.REPLY, labels, handles)
+            turn.switch()
+        finally:
+            self._surroundings[worker.index] = _Surroundings(self._holders)
+            outside.enter()
+        return not turn.dead
 
-    def end(self, grace: float = 0) -> None:
-        """Make sure that the process is gone, and let go of everything that was held for it."""
-        if self not in everyone:
-            return
-        if self.child.wait(grace) is None:
-            self.child.kill()
-        self.child.wait(5)
-        self.abandon()
+    @staticmethod
+    def pause() -> None:
+        import greenlet
 
-    def abandon(self) -> None:
-        everyone.discard(self)
-        self._answers.clear()
-        self.slabs.close()
-        self.link.close()
-        self.child.close()
-        self.box.close()
+        greenlet.getcurrent().parent.switch()
 
-
-def _abandon_inherited() -> None:
-    for worker in list(everyone):
-        worker.abandon()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_inherited)
+    def close(self) -> None:
+        outside = _Surroundings(self._holders)
+        self._turns.clear()  # Unwinds any that have not returned.
+        self._surroundings.clear()
+        outside.enter()
+        while self._loadings:
+            self._loadings.pop().close()

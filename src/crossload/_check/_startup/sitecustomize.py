@@ -13,6 +13,6 @@ try:
         _shadowed.loader.exec_module(importlib.util.module_from_spec(_shadowed))
 finally:
     if importlib.util.find_spec("crossload"):  # The script may start some other Python.
-        from crossload._check import probe
+        from crossload._check.probe import start
 
-        probe.start()
+        start.start()

@@ -1,0 +1,50 @@
+"""What the processes of one rehearsal tell `check`: one line of JSON for each event."""
+
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+from ..._inspection import sources
+
+VARIABLE = "CROSSLOAD_REHEARSAL"
+PLAN, EVENTS, STACKS, FILES = "plan.json", "events.jsonl", "stacks.txt", "files"
+Event = dict[str, Any]
+Where = tuple[str, int]
+_descriptor: int | None = None
+
+
+def open_in(folder: str) -> None:
+    """Kept open, because running out of descriptors is one of the things to report."""
+    global _descriptor
+    _descriptor = os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND)
+
+
+def record(kind: str, **facts: Any) -> None:
+    if _descriptor is not None:
+        os.write(_descriptor, json.dumps({"kind": kind, **facts}).encode() + b"\n")
+
+
+def record_error(kind: str, error: BaseException, **facts: Any) -> None:
+    text = "".join(traceback.format_exception(error))
+    record(kind, error=headline(error), traceback=text[-50_000:], **facts)
+
+
+def headline(error: BaseException) -> str:
+    text = str(error).strip()
+    if "Original Traceback" in text.replace("\\n", "\n"):  # torch's wrapping of a worker's error.
+        return text.replace("\\n", "\n").splitlines()[-1]
+    return f"{type(error).__name__}: {' '.join(text.split())}".removesuffix(": ")
+
+
+def is_users_file(path: Any) -> bool:
+    return type(path) is str and not path.startswith("<") and not sources.is_library_file(path)
+
+
+def users_line() -> Where | None:
+    """The innermost line of the user's own code that is running."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if is_users_file(frame.f_code.co_filename):
+            return os.path.abspath(frame.f_code.co_filename), line
+    return None

@@ -1,0 +1,1 @@
+"""Which device a script's model, batches and Trainer are on."""

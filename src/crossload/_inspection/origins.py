@@ -1,0 +1,163 @@
+"""Where a module comes from decides how it reaches a worker."""
+
+import enum
+import functools
+import importlib
+import re
+import sys
+import types
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any, NamedTuple
+
+from . import sources
+from .index import module_index
+
+
+class Origin(enum.Enum):
+    LIBRARY = enum.auto()  # The worker imports it; only changed settings are carried.
+    IMPORTED = enum.auto()  # The user's: the worker imports it, then gets the parent's contents.
+    BY_VALUE = enum.auto()  # The script, a notebook, or any module that must not be run again.
+
+
+# Once by value, always: a module that was still running at the first epoch is a script.
+_LONGEST_QUERY = 1000
+_FLAGS_METHODS = sys.version_info >= (3, 12)
+
+
+def namespace_of(module: Any) -> dict[str, Any]:
+    """The module's own dictionary, without waking a lazy module."""
+    return object.__getattribute__(module, "__dict__") if is_module(module) else {}
+
+
+def is_module(value: object) -> bool:
+    return issubclass(type(value), types.ModuleType)
+
+
+def of_module(name: Any) -> Origin:
+    if type(name) is not str or name in module_index.by_value:
+        return Origin.BY_VALUE
+    if name in module_index.libraries:
+        return Origin.LIBRARY
+    namespace = namespace_of(sys.modules.get(name))
+    file, spec = namespace.get("__file__"), namespace.get("__spec__")
+    if name in module_index.sources and name in sys.modules:
+        if getattr(spec, "_initializing", False):
+            module_index.by_value.add(name)
+            return Origin.BY_VALUE
+        return Origin.IMPORTED
+    package = name.rpartition(".")[0]
+    if isinstance(file, str) and (
+        sources.is_library_file(file) or file.endswith(tuple(EXTENSION_SUFFIXES))
+    ):
+        pass
+    elif file is None and (folders := _namespace_folders(spec)):
+        if not any(map(sources.is_library_file, folders)):
+            return Origin.IMPORTED
+    elif name.partition(".")[0] not in sys.stdlib_module_names and not (
+        package and of_module(package) is Origin.LIBRARY
+    ):
+        return Origin.BY_VALUE
+    module_index.libraries.add(name)
+    return Origin.LIBRARY
+
+
+def _namespace_folders(spec: Any) -> list[str]:
+    try:
+        return list(spec.submodule_search_locations)
+    except (AttributeError, KeyError, TypeError):
+        return []
+
+
+def module_with(namespace: dict[str, Any]) -> types.ModuleType | None:
+    name = namespace.get("__name__")
+    module = sys.modules.get(name) if type(name) is str else None
+    return module if namespace_of(module) is namespace else None
+
+
+def is_users_namespace(namespace: dict[str, Any]) -> bool:
+    module = module_with(namespace)
+    return module is None or of_module(namespace["__name__"]) is not Origin.LIBRARY
+
+
+def package_of(module: Any) -> str:
+    return str(module).partition(".")[0]
+
+
+def import_module(name: str) -> Any:
+    module = sys.modules.get(name)
+    return importlib.import_module(name) if module is None else module
+
+
+def look_up(module: str, qualname: str) -> Any:
+    return functools.reduce(getattr, qualname.split("."), import_module(module))
+
+
+def find(module: Any, qualname: Any) -> Any:
+    """What a dotted name leads to in an imported module, or None."""
+    try:
+        return functools.reduce(getattr, qualname.split("."), sys.modules[module])
+    except Exception:
+        return None
+
+
+def is_named(value: Any) -> bool:
+    return find(getattr(value, "__module__", None), getattr(value, "__qualname__", None)) is value
+
+
+class Names(NamedTuple):
+    """What a piece of code refers to."""
+
+    globals: tuple[str, ...]
+    passed: frozenset[str]  # Globals and attributes that it does more with than call.
+    attributes: frozenset[str]
+    imports: frozenset[str]
+    words: frozenset[str]  # In its strings, which `eval` or a pandas query may look up.
+
+    @property
+    def mentioned(self) -> frozenset[str]:
+        parts = (part for module in self.imports for part in module.split("."))
+        return self.attributes.union(self.words, parts)
+
+
+def _is_called(operations: list[Any], index: int) -> bool:
+    """From Python 3.11, a callable is loaded beside a NULL. Before that, nothing shows it."""
+    load = operations[index]
+    if sys.version_info >= (3, 11) and load.opname == "LOAD_GLOBAL" and load.arg & 1:
+        return True
+    if load.opname == "LOAD_METHOD" or (
+        _FLAGS_METHODS and load.opname == "LOAD_ATTR" and load.arg & 1
+    ):
+        return True
+    beside = index + 1 if sys.version_info >= (3, 13) else index - 1
+    return 0 <= beside < len(operations) and operations[beside].opname == "PUSH_NULL"
+
+
+@functools.lru_cache(maxsize=16384)
+def names_in(code: types.CodeType) -> Names:
+    """Code that is defined inside `code` counts too."""
+    import dis
+
+    used: dict[str, None] = {}
+    passed, attributes, imports, words = set[str](), set[str](), set[str](), set[str]()
+    operations = list(dis.get_instructions(code))
+    for index, operation in enumerate(operations):
+        name, argument = operation.opname, operation.argval
+        if name.endswith(("_GLOBAL", "_GLOBALS")) or name == "LOAD_NAME":
+            used[argument] = None
+            if not _is_called(operations, index):
+                passed.add(argument)
+        elif name == "IMPORT_NAME":
+            imports.add(argument)
+        elif name.endswith(("_ATTR", "_METHOD", "IMPORT_FROM")):
+            attributes.add(argument)
+            if not _is_called(operations, index):
+                passed.add(argument)
+        elif name == "LOAD_CONST" and type(argument) is str and len(argument) < _LONGEST_QUERY:
+            words.update(re.findall(r"[^\W\d]\w*", argument))
+    for inner in (names_in(c) for c in code.co_consts if type(c) is types.CodeType):
+        used.update(dict.fromkeys(inner.globals))
+        passed |= inner.passed
+        attributes |= inner.attributes
+        imports |= inner.imports
+        words |= inner.words
+    return Names(tuple(used), *map(frozenset, (passed, attributes, imports, words)))

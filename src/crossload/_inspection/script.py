@@ -1,0 +1,93 @@
+"""The script's own source: whether it has a main guard, and how far it has got."""
+
+import ast
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from . import origins, sources
+from .index import Text
+
+
+class Script(NamedTuple):
+    path: str
+    text: Text
+    line: int  # Statements that end before this one have been run.
+    is_guarded: bool  # Workers are being started from inside a main guard.
+
+
+def is_guard(node: ast.AST) -> bool:
+    """Whether this is an `if` that a spawned process answers differently."""
+    if not isinstance(node, ast.If):
+        return False
+    names = {getattr(part, "id", getattr(part, "attr", None)) for part in ast.walk(node.test)}
+    return bool(names & {"__name__", "current_process"})
+
+
+@functools.lru_cache(maxsize=1)
+def _parse(data: bytes) -> ast.Module:
+    try:
+        return ast.parse(data)
+    except (SyntaxError, ValueError):  # Compiled, or an archive.
+        return ast.Module([], [])
+
+
+@functools.lru_cache(maxsize=1)
+def _guards(data: bytes) -> list[tuple[int, int]]:
+    found = (node for node in ast.walk(_parse(data)) if is_guard(node))
+    return [(node.lineno, node.end_lineno or 0) for node in found if isinstance(node, ast.If)]
+
+
+def _running_lines(namespace: dict[str, Any]) -> list[int]:
+    """Those of the main thread that are in the script, outermost first."""
+    frame: Any = sys._current_frames().get(threading.main_thread().ident or 0)
+    lines, has_module = [], False
+    while frame:
+        if frame.f_globals is namespace and frame.f_code.co_filename == namespace["__file__"]:
+            lines.append(frame.f_lineno or 0)
+            has_module = frame.f_code.co_name == "<module>"
+        frame = frame.f_back
+    return lines[::-1] if has_module else []
+
+
+def current() -> Script | None:
+    """None in a notebook, and wherever else stock spawn would not run the main module again."""
+    namespace = origins.namespace_of(sys.modules.get("__main__"))
+    path, name = namespace.get("__file__"), getattr(namespace.get("__spec__"), "name", "")
+    if type(path) is not str or name.rpartition(".")[2] == "__main__":
+        return None
+    if (text := sources.text_of(path)) is None:
+        return None
+    guards, lines = _guards(text.data), _running_lines(namespace)
+    if not lines:  # It has run to its end, or this process is itself a worker.
+        return Script(path, text, max(guards, default=(sys.maxsize, 0))[0], bool(guards))
+    is_guarded = any(first <= line <= last for first, last in guards for line in lines)
+    return Script(path, text, lines[0], is_guarded)
+
+
+def _outside_guards(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    if isinstance(node, ast.If) and is_guard(node):
+        children: list[Any] = node.orelse
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
+        children = list(node.elts) if isinstance(node, ast.Tuple | ast.List) else []
+    else:
+        children = list(ast.iter_child_nodes(node))
+    for child in children:
+        yield from _outside_guards(child)
+
+
+@functools.lru_cache(maxsize=1)
+def names_outside_guard(data: bytes) -> frozenset[str]:
+    """What a spawned process gets by running the script."""
+    names = set()
+    for node in _outside_guards(_parse(data)):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or origins.package_of(node.name))
+    return frozenset(names)

@@ -1,0 +1,1 @@
+"""What the script has changed in libraries since their import, and how a worker gets it."""

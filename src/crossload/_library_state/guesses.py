@@ -1,0 +1,146 @@
+"""What cannot be observed about libraries' state, and has to be known or guessed.
+
+All of it is here.
+"""
+
+import collections
+import dis
+import functools
+import sys
+import types
+from collections.abc import Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any
+
+from .._inspection import origins, paths
+
+# Their state describes one process, mirrors native code, or is carried better by an adapter.
+_UNWATCHED = tuple(
+    f"{name}."
+    for name in """
+    sys importlib _frozen_importlib _frozen_importlib_external site threading multiprocessing
+    multiprocess concurrent asyncio signal atexit logging warnings _py_warnings typing encodings
+    typing_extensions abc _abc weakref _weakrefset subprocess selectors tempfile re enum uuid ctypes
+    _ctypes _collections_abc crossload cloudpickle dill unittest psutil threadpoolctl greenlet
+    IPython ipykernel traitlets jupyter_client zmq tornado debugpy pytest _pytest pluggy hypothesis
+    coverage sympy mpmath torchgen triton numba llvmlite cffi torch._dynamo torch._inductor
+    torch._functorch torch._export torch._logging torch._ops torch.ops torch.fx torch._decomp
+    torch._refs torch._prims torch._library torch.library torch._subclasses torch.jit torch.cuda
+    torch.xpu torch.mps torch.distributed torch.multiprocessing torch.utils.data._utils.worker
+    torch.utils.data._utils.signal_handling torch.utils._device torch.autograd.profiler torch._C
+    torch._higher_order_ops torch._meta_registrations torch.utils._sympy torch.ao torch.onnx
+    """.split()
+)
+# Watched so that a job's changes can be taken back, but true of one process only.
+NOT_CARRIED = frozenset({"linecache", "gc", "os", "inspect", "traceback", "tqdm", "filelock"})
+# Slow to import, and known to set up nothing in other libraries that a worker depends on.
+ON_DEMAND = frozenset(
+    """
+    torch torchgen functorch triton sympy mpmath networkx transformers accelerate datasets peft trl
+    sentence_transformers setfit evaluate diffusers kernels huggingface_hub lightning torchmetrics
+    pytorch_lightning lightning_fabric lightning_utilities sklearn scipy pandas pyarrow narwhals
+    matplotlib wandb mlflow tensorboard tensorflow keras jax ray rich pygments aiohttp httpx
+    httpx2 httpcore httpcore2 anyio h11 jinja2
+    IPython ipykernel jupyter_client jupyter_core comm traitlets zmq tornado jedi parso debugpy
+    prompt_toolkit stack_data matplotlib_inline pytest _pytest hypothesis crossload
+    """.split()
+)
+# Importing one of these does something: it joins an MPI job, or takes a device or the terminal.
+ACTS_ON_IMPORT = ("mpi4py", "pycuda", "horovod", "pydev", "_pydev", "antigravity", "readline")
+# Using them leaves nothing in native code that changes a result, or an adapter takes it back.
+NO_HIDDEN_STATE = frozenset(
+    """
+    torch torchvision torchaudio torchdata numpy scipy pandas pyarrow sklearn PIL cv2 h5py lmdb yaml
+    transformers tokenizers safetensors datasets accelerate sentence_transformers huggingface_hub
+    lightning pytorch_lightning regex xxhash psutil polars soundfile crossload cloudpickle greenlet
+    """.split()
+)
+
+
+@functools.lru_cache(maxsize=8192)
+def is_unwatched(module: str) -> bool:
+    return f"{module}.".startswith(_UNWATCHED)
+
+
+@functools.lru_cache(maxsize=1)
+def _native_packages(module_count: int) -> frozenset[str]:
+    files = ((n, origins.namespace_of(m).get("__file__")) for n, m in list(sys.modules.items()))
+    suffixes = tuple(EXTENSION_SUFFIXES)
+    found = {origins.package_of(name) for name, file in files if str(file).endswith(suffixes)}
+    for name, module in list(sys.modules.items()):
+        if name.count(".") < 2 and not _LOADED_LIBRARIES.isdisjoint(
+            type(value).__name__ for value in list(origins.namespace_of(module).values())
+        ):
+            found.add(origins.package_of(name))
+    return frozenset(found)
+
+
+_LOADED_LIBRARIES = frozenset({"CDLL", "PyDLL", "WinDLL", "Lib", "FFILibrary"})
+
+
+def has_native_code(package: str) -> bool:
+    """Its Python state may then be in step with state that cannot be seen."""
+    return package in sys.stdlib_module_names or package in _native_packages(len(sys.modules))
+
+
+def _functions_in(namespace: dict[str, Any]) -> Iterator[types.FunctionType]:
+    values = list(namespace.values())
+    values += [m for v in values if issubclass(type(v), type) for m in list(vars(v).values())]
+    for value in values:
+        for _ in range(4):  # Through decorators, static methods and properties.
+            if type(value) is types.FunctionType and value.__globals__ is namespace:
+                yield value
+            if type(value) in (staticmethod, classmethod):
+                value = value.__func__
+            elif type(value) is property:
+                value = value.fset or value.fget
+            elif (value := paths.attributes(value).get("__wrapped__")) is None:
+                break
+
+
+def _assignments(code: types.CodeType) -> Iterator[tuple[str, bool]]:
+    """Each global or attribute that `code` assigns, and whether it is given the value to assign."""
+    operations = list(dis.get_instructions(code))
+    parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {
+        "self",
+        "cls",
+    }
+    makes_calls = any(operation.opname.startswith("CALL") for operation in operations)
+    read: set[str] = set()
+    for index, operation in enumerate(operations):
+        if operation.opname in ("LOAD_GLOBAL", "LOAD_ATTR"):
+            read.add(operation.argval)
+        elif operation.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            source = operations[index - 1 - (operation.opname == "STORE_ATTR")].opname
+            if source.startswith(("LOAD_CONST", "LOAD_SMALL", "BINARY", "INPLACE", "SWAP", "ROT")):
+                is_own_note = operation.argval in read or (makes_calls and not parameters)
+            else:
+                is_own_note = not parameters and not code.co_flags & _TAKES_ANYTHING
+            yield operation.argval, not is_own_note
+
+
+_TAKES_ANYTHING = 0x04 | 0x08  # `*args` and `**kwargs`.
+
+
+@functools.lru_cache(maxsize=256)
+def _assigned_in(module: str) -> dict[str, list[bool]]:
+    found = collections.defaultdict(list)
+    for function in _functions_in(origins.namespace_of(sys.modules.get(module))):
+        if function.__name__ not in ("__init__", "__new__"):
+            for name, is_given in _assignments(function.__code__):
+                found[name].append(is_given)
+    return dict(found)
+
+
+def is_constant(module: str, name: str) -> bool:
+    """Whether only an import, or someone outside the module, ever assigns this."""
+    return name not in _assigned_in(module)
+
+
+def is_bookkeeping(module: str, name: str) -> bool:
+    """Whether the module assigns this only to note something for itself, as in "already started".
+
+    A setting is assigned from outside, or by a function that is told what to assign.
+    """
+    assignments = _assigned_in(module).get(name)
+    return assignments is not None and not any(assignments)

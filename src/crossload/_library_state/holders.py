@@ -1,0 +1,179 @@
+"""A holder is one place where state can change, kept beside a shallow copy of how it was."""
+
+import collections
+import contextlib
+import gc
+import threading
+import types
+from typing import Any
+
+from .._inspection import paths
+from .._patching.binding import ABSENT, bind
+
+# From a module: ("attribute", name), ("item", key), ("member", position) or ("cell", position).
+Step = tuple[str, Any]
+
+
+class Node:
+    """An object, and how to find its counterpart in another process."""
+
+    __slots__ = ("depth", "module", "parent", "step", "value")
+
+    def __init__(self, value: Any, module: str, parent: "Node | None", step: Step | None) -> None:
+        self.value, self.module, self.parent, self.step = value, module, parent, step
+        self.depth: int = parent.depth + 1 if parent else 0
+
+    def steps(self) -> list[Step]:
+        if self.parent is None or self.step is None:
+            return []
+        return [*self.parent.steps(), self.step]
+
+    def spelled(self, *more: Step) -> str:
+        forms = {"attribute": ".{}", "item": "[{!r:.40}]", "member": "[{}]", "cell": ".<closure>"}
+        return self.module + "".join(forms[how].format(key) for how, key in (*self.steps(), *more))
+
+
+class Holder:
+    __slots__ = ("live", "node", "saved")
+    how = "attribute"  # How a step goes from here to one of the contents.
+
+    def __init__(self, node: Node, live: Any) -> None:
+        self.node, self.live = node, live
+        self.saved = self.read()
+
+    def read(self) -> Any:
+        """A dictionary, a list or a set."""
+        live = self.live
+        return live.copy() if type(live) is dict else dict(dict.items(live))
+
+    def put(self, key: Any, value: Any) -> None:
+        """Set a slot or, given ABSENT, remove it."""
+        base: Any = collections.OrderedDict if isinstance(self.live, _Ordered) else dict
+        if value is not ABSENT:
+            base.__setitem__(self.live, key, value)
+        elif dict.__contains__(self.live, key):
+            base.__delitem__(self.live, key)
+
+    def has_changed(self) -> bool:
+        try:
+            return bool(self.read() != self.saved)
+        except Exception:  # Arrays, for one, refuse to be compared.
+            return True
+
+
+_Ordered = collections.OrderedDict
+
+
+class Items(Holder):
+    __slots__ = ()
+    how = "item"
+
+
+class ClassMembers(Holder):
+    __slots__ = ()
+
+    def put(self, key: Any, value: Any) -> None:
+        if value is not ABSENT:
+            bind(self.node.value, key, value)
+        elif key in self.live:
+            type.__delattr__(self.node.value, key)
+
+
+class Slots(Holder):
+    __slots__ = ()
+
+    def read(self) -> Any:
+        return {member.__name__: value for member, value in paths.slots(self.live)}
+
+    def put(self, key: Any, value: Any) -> None:
+        with contextlib.suppress(AttributeError):
+            if value is ABSENT:
+                object.__delattr__(self.live, key)
+            else:
+                object.__setattr__(self.live, key, value)
+
+
+class ThreadsAttributes(Holder):
+    """Those of the thread that asks, which is the one that a fork would keep."""
+
+    __slots__ = ()
+
+    def read(self) -> Any:
+        return dict(threading.local.__getattribute__(self.live, "__dict__"))
+
+    def put(self, key: Any, value: Any) -> None:
+        own = threading.local.__getattribute__(self.live, "__dict__")
+        if value is ABSENT:
+            own.pop(key, None)
+        else:
+            own[key] = value
+
+
+class Cells(Holder):
+    __slots__ = ()
+    how = "cell"
+
+    def read(self) -> Any:
+        cells = enumerate(self.live.__closure__)
+        return {index: held for index, cell in cells for held in gc.get_referents(cell)}
+
+    def put(self, key: Any, value: Any) -> None:
+        if value is ABSENT:
+            del self.live.__closure__[key].cell_contents
+        else:
+            self.live.__closure__[key].cell_contents = value
+
+
+class Members(Holder):
+    __slots__ = ()
+    how = "member"
+
+    def _base(self) -> Any:
+        return next(base for base in (list, set, collections.deque) if isinstance(self.live, base))
+
+    def read(self) -> Any:
+        base = self._base()
+        return (set if base is set else list)(base.__iter__(self.live))
+
+    def fill(self, members: Any) -> None:
+        base = self._base()
+        base.clear(self.live)
+        (base.update if base is set else base.extend)(self.live, members)
+
+
+def holders_of(node: Node) -> list[Holder]:
+    value, kind = node.value, type(node.value)
+    if issubclass(kind, type):
+        return [ClassMembers(node, gc.get_referents(vars(value))[0])]
+    if kind is types.MappingProxyType:
+        table = gc.get_referents(value)[0]
+        return [Items(node, table)] if type(table) is dict else []
+    if issubclass(kind, threading.local):
+        return [ThreadsAttributes(node, value)]
+    found: list[Holder] = []
+    if issubclass(kind, dict):
+        found.append(Items(node, value))
+    elif issubclass(kind, list | set | collections.deque):
+        found.append(Members(node, value))
+    if kind is types.FunctionType and value.__closure__:
+        found.append(Cells(node, value))
+    if kind.__dictoffset__ and (own := paths.attributes(value)) is not value:
+        if own or kind is not types.FunctionType:
+            found.append(Holder(node, own))
+    elif hasattr(kind, "__slots__") and not found and not issubclass(kind, tuple):
+        found.append(Slots(node, value))
+    return found
+
+
+def differences(before: dict[Any, Any], now: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    """Each key whose value is another object now, with that object or ABSENT."""
+    changed = [(key, value) for key, value in now.items() if before.get(key, ABSENT) is not value]
+    return [*((key, ABSENT) for key in before.keys() - now.keys()), *changed]
+
+
+def set_contents(holder: Holder, contents: Any) -> None:
+    if isinstance(holder, Members):
+        holder.fill(contents)
+    else:
+        for key, value in differences(holder.read(), contents):
+            holder.put(key, value)

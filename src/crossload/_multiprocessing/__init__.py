@@ -1,0 +1,1 @@
+"""`Process`, `Pool`, `ProcessPoolExecutor` and `crossload.get_context`."""

@@ -1,0 +1,29 @@
+"""Let Ctrl-C end a wait for a pool's results, with one traceback.
+
+On Windows, a thread that waits for a lock notices Ctrl-C only once it has the lock.
+"""
+
+from typing import Any
+
+_SLICE_SECONDS = 0.2
+
+
+def wait(original: Any, result: Any, timeout: float | None = None) -> None:
+    original(result, _SLICE_SECONDS if timeout is None else timeout)
+    while timeout is None and not result.ready():
+        original(result, _SLICE_SECONDS)
+
+
+def next_result(original: Any, results: Any, timeout: float | None = None) -> Any:
+    with results._cond:
+        while timeout is None and not results._items and results._index != results._length:
+            results._cond.wait(_SLICE_SECONDS)
+    return original(results, timeout)
+
+
+def terminate_broken(original: Any, manager: Any, cause: Any) -> None:
+    """Before 3.12, failing a future that was cancelled kills the thread that ends the workers."""
+    for key, item in list(manager.pending_work_items.items()):
+        if not item.future.running() and not item.future.set_running_or_notify_cancel():
+            del manager.pending_work_items[key]
+    original(manager, cause)

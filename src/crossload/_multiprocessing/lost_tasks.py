@@ -1,0 +1,79 @@
+"""The task of a pool worker that died. Stock never answers it, and a script may count on a timeout.
+
+So it fails only once someone waits for it with no timeout, which in stock would be for ever.
+"""
+
+import collections
+import contextlib
+import pickle
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._errors import WorkerDiedError
+from .._notices import announce
+from .._patching.installation import installation
+from .._patching.patches import Scope
+
+
+class LostTask(NamedTuple):
+    job: int
+    part: int
+    error: WorkerDiedError
+    results: "weakref.ref[Any]"  # The pool's queue.
+
+    def fail(self) -> None:
+        results = self.results()
+        if results is not None and (results._wlock is None or results._wlock.acquire(timeout=5)):
+            try:
+                results._writer.send_bytes(pickle.dumps((self.job, self.part, (False, self.error))))
+            finally:
+                if results._wlock is not None:
+                    results._wlock.release()
+
+
+class LostTasks:
+    """One for the process. A forked child has no use for its parent's pools, or for these."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._awaited: collections.Counter[int] = collections.Counter()  # By job, with no timeout.
+        self._lost: dict[int, list[LostTask]] = {}
+
+    def add(self, task: LostTask) -> None:
+        with self._lock:
+            is_awaited = task.job in self._awaited or Scope.INSTALLED not in installation.scopes
+            if not is_awaited:
+                self._lost.setdefault(task.job, []).append(task)
+        if is_awaited:
+            task.fail()
+        else:
+            what = str(task.error).splitlines()[0]
+            announce(f"lost {task.job} {task.part}", f"{what} That task will have no result")
+
+    @contextlib.contextmanager
+    def _waiting_for(self, jobs: list[int]) -> Iterator[None]:
+        with self._lock:
+            self._awaited.update(jobs)
+            lost = [task for job in jobs for task in self._lost.pop(job, ())]
+        try:
+            for task in lost:
+                task.fail()
+            yield
+        finally:
+            with self._lock:
+                self._awaited -= collections.Counter(jobs)
+
+    def wait(self, original: Any, result: Any, timeout: float | None = None) -> Any:
+        if timeout is not None or getattr(result, "_items", None):
+            return original(result, timeout)
+        with self._waiting_for([result._job]):
+            return original(result, timeout)
+
+    def join(self, original: Any, pool: Any) -> None:
+        with self._waiting_for(list(getattr(pool, "_cache", ()))):
+            original(pool)
+
+
+lost_tasks = LostTasks()

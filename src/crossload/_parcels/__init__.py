@@ -1,0 +1,1 @@
+"""Pickle a job once for any number of workers, with its large buffers stored apart."""

@@ -1,0 +1,1 @@
+"""What fork would inherit, packed in the parent and taken on by a fresh worker."""

@@ -1,0 +1,255 @@
+"""Every change that crossload makes to a library, for `install`, `uninstall` and `doctor`.
+
+Targets and actions are text, so that listing a patch imports neither.
+"""
+
+import sys
+from collections.abc import Iterator
+
+from . import _options
+from ._machine import budget
+from ._patching.patches import Patch, Scope, Style
+from ._top_level import diversions
+
+PYTHON, TORCH = "Python 3.10 to 3.15", "torch 2.5 to 2.16"
+
+
+def _is_short_of_tasks() -> bool:
+    return budget.for_threads().is_short_of_tasks
+
+
+def _interpreter() -> Iterator[Patch]:
+    yield Patch(
+        "importlib.machinery:SourceFileLoader.get_code",
+        "_inspection.sources:get_code",
+        PYTHON,
+        Scope.READY,
+    )
+    for method, action in (("__enter__", "enter"), ("__exit__", "leave")):
+        target = f"importlib._bootstrap:_ModuleLockManager.{method}"
+        yield Patch(target, f"_inspection.import_spans:{action}", PYTHON, Scope.WATCHING)
+    yield Patch("subprocess:Popen.__init__", "_processes.programs:start", PYTHON, takes=("env",))
+    yield Patch(
+        "concurrent.futures.thread:ThreadPoolExecutor._adjust_thread_count",
+        "_integrations.thread_executors:add_thread",
+        PYTHON,
+        when=_is_short_of_tasks,
+    )
+
+
+def _multiprocessing(package: str, versions: str) -> Iterator[Patch]:
+    def patch(target: str, action: str, **how: object) -> Patch:
+        return Patch(package + target, f"_multiprocessing.{action}", versions)._replace(**how)  # type: ignore[arg-type]
+
+    for name in ("Fork", "Spawn", "ForkServer"):
+        arguments = (package, name.lower())
+        target = f":context.{name}Process._Popen"
+        yield patch(target, "wrappers:popen", arguments=arguments, is_optional=name != "Spawn")
+    yield patch(":process.BaseProcess.start", "wrappers:start", arguments=(package,))
+    yield patch(":context.BaseContext.Pool", "wrappers:pool_of_context")
+    for target in ("context.BaseContext.get_context", "set_start_method"):
+        action = f"_processes.requests:requests.{target.rpartition('.')[2]}"
+        yield Patch(
+            f"{package}:{target}", action, versions, arguments=(package,), takes=("method",)
+        )
+    parameters = ("processes", "initializer", "initargs", "maxtasksperchild", "context")
+    yield patch(".pool:Pool.__init__", "wrappers:init_pool", arguments=(package,), takes=parameters)
+    yield patch(".pool:Pool.join", "lost_tasks:lost_tasks.join")
+    for target, action in (
+        ("ApplyResult.wait", "wait"),
+        ("IMapIterator.next", "next_result"),
+        ("IMapIterator.__next__", "next_result"),
+    ):
+        on_windows = lambda: sys.platform == "win32"  # noqa: E731
+        yield patch(f".pool:{target}", f"interrupts:{action}", takes=("timeout",), when=on_windows)
+        yield patch(f".pool:{target}", "lost_tasks:lost_tasks.wait", takes=("timeout",))
+    if package == "multiprocessing":  # multiprocess has dill for this.
+        yield patch(":reduction.ForkingPickler.dumps", "wrappers:dumps")
+        for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+            yield patch(f".pool:Pool.{name}", "wrappers:submit")
+
+
+def _executors() -> Iterator[Patch]:
+    executor, wrappers = (
+        "concurrent.futures.process:ProcessPoolExecutor",
+        "_multiprocessing.wrappers",
+    )
+    parameters = ("max_workers", "mp_context", "initializer", "initargs")
+    yield Patch(f"{executor}.__init__", f"{wrappers}:init_executor", PYTHON, takes=parameters)
+    yield Patch(f"{executor}.submit", f"{wrappers}:submit", PYTHON)
+    yield Patch(
+        "concurrent.futures.process:_ExecutorManagerThread.terminate_broken",
+        "_multiprocessing.interrupts:terminate_broken",
+        "Python 3.10 and 3.11",
+        when=lambda: sys.version_info < (3, 12),
+    )
+    for backend, tasks_each in (("LokyBackend", 3), ("PoolManagerMixin", 2)):
+        target = f"joblib._parallel_backends:{backend}.effective_n_jobs"
+        action = "_integrations.joblib:grants.effective_jobs"
+        yield Patch(target, action, "joblib 1.6", arguments=(tasks_each,))
+
+
+def _torch() -> Iterator[Patch]:
+    loaders, signals = "torch.utils.data.dataloader", "torch.utils.data._utils.signal_handling"
+    yield Patch(
+        f"{loaders}:_BaseDataLoaderIter.__init__",
+        "_torch.entry:starts.note",
+        TORCH,
+        Scope.READY,
+        takes=("loader",),
+    )
+    yield Patch(
+        f"{loaders}:DataLoader.multiprocessing_context",
+        "_torch.entry:starts.intercept",
+        TORCH,
+        Scope.READY,
+        Style.REPLACE,
+        needs=("DataLoader.multiprocessing_context.fget",),
+    )
+    yield Patch(f"{signals}:_set_worker_pids", "_torch.entry:set_worker_pids", TORCH, Scope.READY)
+    in_worker = Patch("", "_torch.worker_loop:unless_ours", TORCH, Scope.WORKER)
+    yield in_worker._replace(target=f"{signals}:_set_worker_signal_handlers")
+    yield in_worker._replace(
+        target="torch.multiprocessing:_set_thread_name",
+        action="_torch.worker_loop:unless_inline",
+        is_optional=True,
+    )
+    yield in_worker._replace(
+        target="torch._utils:ExceptionWrapper.__init__",
+        action="_torch.exceptions:remember",
+        takes=("exc_info",),
+    )
+    yield in_worker._replace(
+        target="torch.utils.data._utils.collate:default_collate_fn_map",
+        action="_torch.collate:faster",
+        style=Style.SWAP_VALUE,
+        needs=("collate_tensor_fn", "collate_numpy_array_fn"),
+    )
+    for method, action in (("_share_fd_cpu_", "share"), ("_new_using_fd_cpu", "new_shared")):
+        yield Patch(
+            f"torch:UntypedStorage.{method}",
+            f"_torch.sharing:{action}",
+            "torch 2.13 to 2.16",
+            needs=("UntypedStorage._swap_data_ptr_", "UntypedStorage._new_shared_fd_cpu"),
+            is_optional=True,
+            when=lambda: sys.platform == "linux",
+        )
+    yield Patch(
+        "torch:sys.excepthook", "_devices.error_notes:excepthook", TORCH
+    )  # Once it is in use.
+    yield Patch(
+        "IPython.core.interactiveshell:InteractiveShell.showtraceback",
+        "_devices.error_notes:show_in_cell",
+        "IPython 9",
+    )
+
+
+def _trainers() -> Iterator[Patch]:
+    versions, create = "transformers 4.42 to 5.27", "Trainer.create_accelerator_and_postprocess"
+    yield Patch(f"transformers.trainer:{create}", "_devices.trainer:create_accelerator", versions)
+    yield Patch(
+        "transformers.trainer:Trainer.__init__",
+        "_devices.trainer:init_trainer",
+        versions,
+        takes=("model",),
+        needs=(create,),
+    )
+    target = "transformers.training_args:TrainingArguments.__post_init__"
+    yield Patch(target, "_devices.trainer:finish_arguments", versions)
+    for name in ("SentenceTransformer", "SparseEncoder", "CrossEncoder"):
+        yield Patch(
+            f"sentence_transformers:{name}.__init__",
+            "_devices.trainer:init_encoder",
+            "sentence-transformers 3.0 to 6.3",
+            takes=("device",),
+            is_optional=name != "SentenceTransformer",
+        )
+    yield Patch(
+        "accelerate.state:PartialState.set_device",
+        "_devices.trainer:set_device",
+        "accelerate 1.16",
+        when=lambda: _options.current().device,
+    )
+
+
+def _datasets() -> Iterator[Patch]:
+    """A version with no `iflatmap_unordered` has an ordinary pool, which is served as such."""
+    for module in ("arrow_dataset", "builder", "iterable_dataset"):
+        for name, action, style, takes in (
+            ("iflatmap_unordered", "flat_map", Style.WRAP, ("pool", "func", "kwargs_iterable")),
+            ("Pool", "make_pool", Style.WRAP, ()),
+            ("mp", "Multiprocess", Style.REPLACE, ()),
+        ):
+            yield Patch(
+                f"datasets.{module}:{name}",
+                f"_integrations.datasets:{action}",
+                "datasets 2.20 to 5.2",
+                style=style,
+                takes=takes,
+                needs=("iflatmap_unordered",),
+                is_optional=True,
+            )
+
+
+def _thread_pools() -> Iterator[Patch]:
+    for library, setters, versions in (
+        ("torch", "set_num_threads set_num_interop_threads", TORCH),
+        ("pyarrow", "set_cpu_count set_io_thread_count", "pyarrow 27"),
+        ("cv2", "setNumThreads", "OpenCV 5.1"),
+        ("numexpr", "set_num_threads", "numexpr 2.14"),
+        ("numba", "set_num_threads", "numba 0.68"),
+    ):
+        for setter in setters.split():
+            action = "_machine.thread_pools:set_threads"
+            yield Patch(
+                f"{library}:{setter}",
+                action,
+                versions,
+                arguments=(library,),
+                when=_is_short_of_tasks,
+            )
+    yield Patch(
+        "numba.np.ufunc.parallel:_launch_threads",
+        "_machine.thread_pools:launch_numba",
+        "numba 0.68",
+        needs=("_is_initialized",),
+        when=lambda: budget.for_threads().threads,
+    )
+
+
+def _recipes() -> Iterator[Patch]:
+    for target in (
+        "pyarrow.ipc:RecordBatchFileReader",
+        "pyarrow.ipc:RecordBatchStreamReader",
+        "pyarrow.parquet:ParquetFile",
+    ):
+        action = "_recipes.openings:openings.open_reader"
+        yield Patch(f"{target}.__init__", action, "pyarrow 27", Scope.READY, takes=("source",))
+    yield Patch("lmdb:open", "_recipes.openings:openings.open_environment", "lmdb 3.0", Scope.READY)
+    yield Patch("sqlite3:connect", "_recipes.openings:openings.connect", PYTHON, Scope.READY)
+    for name in ("setRNGSeed", "randu", "randn", "randShuffle", "kmeans"):
+        action = f"_recipes.opencv:generator.{'set_seed' if name == 'setRNGSeed' else 'draw'}"
+        yield Patch(f"cv2:{name}", action, "OpenCV 5.1", Scope.READY)
+
+
+def _top_level() -> Iterator[Patch]:
+    """`_top_level.effects` applies these itself, as they come and go with each statement."""
+    for target, (method, *arguments) in diversions.ALL.items():
+        action = f"_top_level.effects:Effects.{method}"
+        yield Patch(
+            target, action, "any", Scope.TOP_LEVEL, arguments=tuple(arguments), is_optional=True
+        )
+
+
+TABLE = [
+    *_interpreter(),
+    *_multiprocessing("multiprocessing", PYTHON),
+    *_multiprocessing("multiprocess", "multiprocess 0.70"),
+    *_executors(),
+    *_torch(),
+    *_trainers(),
+    *_datasets(),
+    *_thread_pools(),
+    *_recipes(),
+    *_top_level(),
+]

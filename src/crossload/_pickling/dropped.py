@@ -1,0 +1,55 @@
+"""Attributes that an object's own pickle leaves out, and that a forked worker would still have.
+
+A `__getstate__` is often written for checkpoints. What it drops is put back only if all of that can
+be carried: otherwise the class is dropping a handle, and knows best how to do without it.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+from .. import _os
+from .._inspection import origins, paths
+from . import standins
+
+# Their pickles are made for workers, and leave out what would be slow to copy.
+_COMPLETE = frozenset("torch pandas pyarrow datasets scipy polars multiprocess tokenizers".split())
+
+
+class Kept(NamedTuple):
+    values: dict[str, Any]
+    refused: list[str]
+    resets_settings: bool
+
+
+def _is_pointer(value: Any) -> bool:
+    if type(value) is dict:
+        return any(map(_is_pointer, value.values()))
+    return type(value) is int and _os.is_address(value)
+
+
+def what_fork_keeps(pickler: Any, value: Any, reduction: Any) -> Kept | None:
+    package = origins.package_of(type(value).__module__)
+    if pickler.is_trial or package in _COMPLETE or package in sys.stdlib_module_names:
+        return None
+    state = reduction[2] if isinstance(reduction, tuple) and len(reduction) > 2 else None
+    saved = state if type(state) is dict else {}
+    values, refused = {}, []
+    for name, part in paths.attributes(value).items():
+        if part is None or saved.get(name) is part:
+            continue
+        if not _is_pointer(part) and pickler.can_carry(part):
+            values[name] = part
+        else:
+            refused.append(name)
+    is_librarys = origins.of_module(type(value).__module__) is origins.Origin.LIBRARY
+    return Kept(values, refused, is_librarys) if values else None
+
+
+def restore(value: Any, kept: Kept) -> None:
+    own = paths.attributes(value)
+    if type(value) is standins.LeftBehind or any(own.get(name) is None for name in kept.refused):
+        return
+    for name, part in kept.values.items():
+        is_setting = kept.resets_settings and paths.is_light(part)
+        if own.get(name) is None or is_setting or not kept.refused:
+            own[name] = part

@@ -1,0 +1,318 @@
+"""Open files. Those that are read are reopened at the same position, and checked to be the same.
+
+Those that are only written keep one shared descriptor, as with fork, so that lines from several
+workers follow each other instead of overwriting each other.
+"""
+
+import collections
+import contextlib
+import gc
+import io
+import os
+import stat
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+from ... import _os
+from ..._errors import CarryError
+from ..._inspection import paths
+from .. import instances
+from ..pickler import Pickler
+from ..registry import Reduction, Refusal, reduces
+
+_STANDARD_STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
+
+
+class FileIdentity(NamedTuple):
+    path: str
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Any, status: os.stat_result | None = None) -> "FileIdentity":
+        status = status or os.stat(path)
+        if not status.st_ino:  # On Windows, `stat` gives up on the index of a file that is in use.
+            with contextlib.suppress(OSError), open(path, "rb", 0, opener=open_again) as file:
+                status = os.fstat(file.fileno())
+        return cls(
+            os.path.abspath(os.fsdecode(path)), status.st_ino, status.st_size, status.st_mtime_ns
+        )
+
+    def verify(self, *, unchanged: bool = False) -> str:
+        """The path, if it still leads to this file. `unchanged` is for readers with an index."""
+        try:
+            now = FileIdentity.of(self.path)
+        except OSError:
+            raise CarryError(f"its file {self.path} was deleted after it was opened") from None
+        if now.inode != self.inode or ((unchanged or not self.inode) and now != self):
+            raise CarryError(f"its file {self.path} was replaced after it was opened")
+        return self.path
+
+
+def identify(fd: int, name: Any = None) -> FileIdentity:
+    """Where an open file can be opened again. `name` may be stale: the process may have moved."""
+    status = os.fstat(fd)
+    candidates = [
+        path for path in (_os.path_of(fd), name) if isinstance(path, str | bytes | os.PathLike)
+    ]
+    problem = "its file has no name"
+    for path in candidates:
+        identity = FileIdentity.of(path, status)
+        try:
+            identity.verify()
+        except CarryError as error:
+            problem = str(error).replace(" (deleted)", "")
+        else:
+            return identity
+    raise Refusal(problem)
+
+
+def _standard_stream(file: Any) -> Reduction:
+    for name in _STANDARD_STREAMS:
+        stream = getattr(sys, name)
+        if file is stream:
+            return getattr, (sys, name)
+        if isinstance(stream, io.TextIOWrapper) and file is stream.buffer:
+            return _standard_buffer, (name,)
+    return None
+
+
+def _standard_buffer(name: str) -> Any:
+    return getattr(sys, name).buffer
+
+
+def _closed(text: bool) -> Any:
+    with open(os.devnull, "r" if text else "rb") as file:
+        return file
+
+
+def _special(file: Any) -> Reduction:
+    if reduction := _standard_stream(file):
+        return reduction
+    return (_closed, (isinstance(file, io.TextIOBase),)) if file.closed else None
+
+
+@reduces(io.FileIO)
+def _reduce_raw(pickler: Pickler, file: io.FileIO) -> Reduction:
+    if reduction := _special(file):
+        return reduction
+    mode = os.fstat(file.fileno()).st_mode
+    if not file.readable():
+        pickler.note(file, "shared", detail=f"{file.name}, open for writing")
+        return _adopt, (pickler.attach(_os.handle_of(file.fileno())), file.mode, file.name)
+    if not stat.S_ISREG(mode) and not (stat.S_ISCHR(mode) and not file.isatty()):
+        raise Refusal("it reads from a pipe or a terminal, whose data only one process can have")
+    identity = identify(file.fileno(), file.name)
+    pickler.note(file, "reopened", identity.size, identity.path)
+    if _is_being_extended(file) and not pickler.is_message:
+        return _adopt, (
+            pickler.attach(_os.handle_of(file.fileno())),
+            file.mode,
+            file.name,
+            identity.path,
+        )
+    arguments = (identity, file.mode, file.tell(), file.name)
+    return instances.guarded((_reopen, arguments), type(file))
+
+
+def _adopt(handle: int, mode: str, name: Any, path: str | None = None) -> io.FileIO:
+    file = io.FileIO(_os.descriptor_of(handle), mode.replace("x", "w"))
+    file.name = name
+    if path is not None:
+        share_until_seek(file, path)
+    return file
+
+
+def open_again(path: str, flags: int) -> int:
+    if sys.platform == "win32":
+        # Only an opener that allows deletion may join one that holds a temporary file.
+        import _winapi
+
+        access = _winapi.GENERIC_READ | (_winapi.GENERIC_WRITE if flags & os.O_RDWR else 0)
+        share_everything = 7
+        handle = _winapi.CreateFile(path, access, share_everything, 0, _winapi.OPEN_EXISTING, 0, 0)
+        return _os.descriptor_of(handle)
+    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC | os.O_EXCL | os.O_NOFOLLOW))
+
+
+def _reopen(identity: FileIdentity, mode: str, position: int, name: Any) -> io.FileIO:
+    file = io.FileIO(identity.verify(), mode.replace("x", "r"), opener=open_again)
+    file.seek(position)
+    file.name = name if not isinstance(name, int) else file.fileno()
+    return file
+
+
+def _is_caught_up(buffered: Any) -> bool:
+    """Whether it is at the end of a file being extended, rather than having read ahead to there."""
+    raw = getattr(buffered, "raw", None)
+    return raw is not None and _is_being_extended(raw) and buffered.tell() == raw.tell()
+
+
+@reduces(io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+def _reduce_buffered(pickler: Pickler, file: Any) -> Reduction:
+    if reduction := _special(file):
+        return reduction
+    if file.readable() and not file.seekable():
+        raise Refusal("it reads from a socket or a pipe, whose data only one process can have")
+    if file.readable() and file.writable():
+        file.flush()
+    own_position = file.readable() and not _is_caught_up(file)
+    arguments = (type(file), file.raw, file.tell() if own_position else None)
+    return instances.guarded((_buffer, arguments, paths.attributes(file) or None), type(file))
+
+
+def _buffer(kind: type, raw: Any, position: int | None) -> Any:
+    base: Any = instances.native_base(kind)
+    file = base.__new__(kind)
+    base.__init__(file, raw)
+    if position is not None:
+        file.seek(position)
+    return file
+
+
+def _text_position(file: Any) -> int:
+    """`tell`, even after `next(file)` has disabled it. The file stays where it was."""
+    try:
+        return file.tell()
+    except OSError:
+        pass
+    file.flush()  # Enables `tell`, which is right again once a new chunk has been read.
+    chunk_end, lines = file.buffer.tell(), 0
+    while file.buffer.tell() == chunk_end and file.readline():
+        lines += 1
+    target, text_ended = file.tell(), not file.read(1)
+    file.seek(0)
+    positions = collections.deque([0], maxlen=lines + 1)
+    while (text_ended or positions[-1] != target) and file.readline():
+        positions.append(file.tell())
+    return file.seek(positions[0])
+
+
+def _newline(file: io.TextIOWrapper) -> str | None:
+    """The `newline` argument. It has no attribute, but is held right after the codecs."""
+    held = gc.get_referents(file)
+    last_codec = max(i for i, item in enumerate(held) if hasattr(type(item), "setstate"))
+    following = held[last_codec + 1]
+    if type(following) is not str or following not in ("", "\n", "\r", "\r\n"):
+        return None
+    # In universal mode it is absent, and this may be the text that was decoded last instead.
+    if type(held[last_codec]) is io.IncrementalNewlineDecoder:
+        if following:
+            return None
+        decoder = held[last_codec]
+        state = decoder.getstate()
+        decoder.setstate((b"", state[1] & ~1))
+        translates = decoder.decode("\r\n".encode(file.encoding)[-2 * _width(file) :]) == "\n"
+        decoder.setstate(state)
+        return None if translates else ""
+    return following
+
+
+def _width(file: io.TextIOWrapper) -> int:
+    return len("\n\n".encode(file.encoding)) - len("\n".encode(file.encoding))
+
+
+@reduces(io.TextIOWrapper)
+def _reduce_text(pickler: Pickler, file: Any) -> Reduction:
+    if reduction := _special(file):
+        return reduction
+    position = None
+    if file.readable():
+        if not file.seekable():
+            raise Refusal("it reads from a socket or a pipe, whose data only one process can have")
+        position = _text_position(file)
+        if _is_caught_up(file.buffer) and position == file.buffer.tell():
+            position = None
+    options = (file.encoding, file.errors, _newline(file), file.line_buffering, file.write_through)
+    reduction = (_decode, (file.buffer, options, position), paths.attributes(file) or None)
+    return instances.guarded(reduction, type(file))
+
+
+def _decode(buffer: Any, options: tuple[Any, ...], position: int | None) -> io.TextIOWrapper:
+    file = io.TextIOWrapper(buffer, *options)
+    if position:
+        file.seek(position)
+    return file
+
+
+def is_at_end(fd: int) -> bool:
+    return os.lseek(fd, 0, os.SEEK_CUR) == os.fstat(fd).st_size
+
+
+def share_until_seek(raw: io.FileIO, path: str, flags: int = os.O_RDWR) -> None:
+    """For a file that is open for reading and writing, at its end. It may be a log or a table.
+
+    Appending needs the offset that all processes share, and reading needs one's own. A seek tells
+    which it is.
+    """
+    fd, reference = raw.fileno(), weakref.ref(raw)
+
+    def seek(offset: int, whence: int = os.SEEK_SET) -> int:
+        if (offset or whence == os.SEEK_SET) and (file := reference()):
+            del vars(file)["seek"]
+            own_offset(fd, path, flags, os.lseek(fd, 0, os.SEEK_CUR))
+        return os.lseek(fd, offset, whence)
+
+    vars(raw)["seek"] = seek
+
+
+def own_offset(fd: int, path: str, flags: int, position: int) -> None:
+    """Make `fd` a new opening of its file, if that can still be reached."""
+    through_proc = f"/proc/self/fd/{fd}"  # Reaches a deleted file too.
+    if sys.platform == "linux" and os.path.exists(through_proc):
+        path = through_proc
+    with contextlib.suppress(OSError):
+        own = open_again(path, flags)
+        try:
+            if os.path.sameopenfile(own, fd):
+                os.lseek(own, position, os.SEEK_SET)
+                os.dup2(own, fd, os.get_inheritable(fd))
+        finally:
+            os.close(own)
+
+
+def _is_being_extended(raw: Any) -> bool:
+    return type(raw) is io.FileIO and raw.mode == "rb+" and is_at_end(raw.fileno())
+
+
+@reduces("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile", "compression.zstd._zstdfile.ZstdFile")
+def _reduce_compressed(pickler: Pickler, file: Any) -> Reduction:
+    if reduction := _special(file):
+        return reduction
+    if not file.readable():
+        raise Refusal(
+            "it is a compressed stream being written, which only one process can continue"
+        )
+    source = file.fileobj if hasattr(file, "fileobj") else file._fp
+    return instances.guarded((_decompress, (type(file), source, file.tell())), type(file))
+
+
+def _decompress(kind: Any, source: Any, position: int) -> Any:
+    source.seek(0)
+    file = kind(fileobj=source, mode="rb") if kind.__module__ == "gzip" else kind(source)
+    file.seek(position)
+    return file
+
+
+@reduces("_csv.reader")
+def _reduce_csv_reader(pickler: Pickler, reader: Any) -> Reduction:
+    import csv
+
+    lines = next(item for item in gc.get_referents(reader) if hasattr(type(item), "__next__"))
+    names = (
+        "delimiter",
+        "doublequote",
+        "escapechar",
+        "quotechar",
+        "quoting",
+        "skipinitialspace",
+        "strict",
+    )
+    options = {name: getattr(reader.dialect, name) for name in names}
+    return instances.guarded((_call_with, (csv.reader, lines, options)), type(reader))
+
+
+def _call_with(function: Any, argument: Any, options: dict[str, Any]) -> Any:
+    return function(argument, **options)

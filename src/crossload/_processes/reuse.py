@@ -1,0 +1,114 @@
+"""Whether a fresh worker that has done a job is as a new one would be. In doubt, it retires."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+from typing import Any
+
+import psutil
+
+from .._inspection import origins
+from .._library_state import guesses
+from . import hazards
+
+_SPARE_HANDLES = 8  # Libraries keep a few for good; more means that the job leaked its files.
+# Their native code does whatever it is told to, to the whole process.
+_UNBOUNDED = frozenset({"ctypes", "cffi", "tkinter"})
+
+
+def _open_handles() -> int:
+    try:
+        return 0 if sys.platform == "win32" else psutil.Process().num_fds()  # It counts locks too.
+    except (OSError, psutil.Error):
+        return 0
+
+
+def _attributes_of_process() -> list[Any]:
+    found: list[Any] = [sys.gettrace(), sys.getprofile(), gc.get_threshold()]
+    for name, arguments in (
+        ("getpriority", (0, 0)),
+        ("sched_getaffinity", (0,)),
+        ("getpgid", (0,)),
+    ):
+        with contextlib.suppress(AttributeError, OSError):
+            found.append(getattr(os, name)(*arguments))
+    if resource := sys.modules.get("resource"):
+        found += [resource.getrlimit(kind) for kind in (resource.RLIMIT_AS, resource.RLIMIT_NOFILE)]
+    return found
+
+
+def _is_harmless(thread: threading.Thread) -> bool:
+    """Libraries start these once and keep them, with nothing of a job's in them."""
+    return thread.name.startswith(("crossload", "fsspecIO")) or type(thread).__name__ == "TMonitor"
+
+
+def _packages_used_by(package: str) -> set[str]:
+    found = set()
+    for name, module in list(sys.modules.items()):
+        if origins.package_of(name) == package:
+            for value in list(origins.namespace_of(module).values()):
+                if origins.is_module(value):
+                    found.add(origins.namespace_of(value).get("__name__"))
+                elif callable(value) and type(value).__module__ in ("builtins", "abc"):
+                    found.add(getattr(value, "__module__", None))
+    return {origins.package_of(name) for name in found if name}
+
+
+class Reuse:
+    """Made as the first job begins."""
+
+    def __init__(self, jobs_handles: int) -> None:
+        self._handles = _open_handles() - jobs_handles
+        self._threads = set(threading.enumerate())  # The top level may have started some.
+        self._attributes = _attributes_of_process()
+        self._handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+        self._without_hidden_state = {"__main__", "__mp_main__", *guesses.NO_HIDDEN_STATE}
+
+    def await_threads(self) -> None:
+        """As a process would before it exits. An executor's idle threads end with the executor."""
+        pooled = getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ())
+        for thread in set(threading.enumerate()) - self._threads:
+            if not thread.daemon and thread not in pooled:
+                thread.join()
+
+    def take_back(self, packages: set[str]) -> str:
+        """After a job that referred to `packages`. Says what of it may remain, if anything."""
+        for number, handler in self._handlers.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+        new_threads = [t for t in set(threading.enumerate()) - self._threads if not _is_harmless(t)]
+        for thread in new_threads:
+            thread.join(0.1)
+        if any(thread.is_alive() for thread in new_threads):
+            return "it left a thread running"
+        if _open_handles() - self._handles > _SPARE_HANDLES:
+            return "it left files open"
+        if hazards.holds_accelerator():
+            return "it holds memory on an accelerator"
+        if _attributes_of_process()[: len(self._attributes)] != self._attributes:
+            return "it changed the process's priority, limits or tracing"
+        if package := self._with_hidden_state(packages):
+            return f"it uses {package}, whose native state cannot be seen"
+        return ""
+
+    def _with_hidden_state(self, packages: set[str]) -> str | None:
+        """Native code that the job could reach, and of which nothing is known."""
+        for package in _UNBOUNDED & packages:
+            return package
+        pending, seen = list(packages), set[str]()
+        while pending:
+            package = pending.pop()
+            if package in seen or package in self._without_hidden_state:
+                continue
+            seen.add(package)
+            if package in sys.stdlib_module_names:
+                continue
+            if guesses.has_native_code(package):
+                return package
+            if origins.of_module(package) is origins.Origin.LIBRARY:
+                pending += _packages_used_by(package)
+        self._without_hidden_state |= seen
+        return None

@@ -1,0 +1,57 @@
+"""Remember how readers and databases were opened, where they cannot say so themselves."""
+
+import contextlib
+import os
+import weakref
+from typing import Any, NamedTuple
+
+_MOST_CONNECTIONS = 1000
+
+
+class Opening(NamedTuple):
+    source: Any  # An absolute path, or whatever else the reader was given.
+    status: os.stat_result | None
+    position: int | None  # Of a file object, before the reader took its header from it.
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Openings:
+    """One for the process. A forked child inherits it along with the objects that it describes."""
+
+    def __init__(self) -> None:
+        self.readers: weakref.WeakKeyDictionary[Any, Opening] = weakref.WeakKeyDictionary()
+        self.environments: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.connections: dict[int, Opening] = {}  # By id, since they take no weak references.
+
+    def open_reader(
+        self, original: Any, reader: Any, source: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        remembered, status, position = source, None, None
+        with contextlib.suppress(
+            Exception
+        ):  # A URL, or a file that the reader will complain about.
+            if not isinstance(source, str | os.PathLike):
+                position = source.tell()
+            elif kwargs.get("filesystem") is None:
+                remembered, status = os.path.abspath(source), os.stat(source)
+        original(reader, source, *args, **kwargs)
+        self.readers[reader] = Opening(remembered, status, position, args, kwargs)
+
+    def open_environment(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        environment = original(*args, **kwargs)
+        self.environments.add(environment)
+        return environment
+
+    def connect(self, original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
+        connection, status = original(database, *args, **kwargs), None
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            status = os.stat(database)
+        self.connections.pop(id(connection), None)
+        self.connections[id(connection)] = Opening(database, status, None, args, kwargs)
+        if len(self.connections) > _MOST_CONNECTIONS:
+            self.connections.pop(next(iter(self.connections)), None)
+        return connection
+
+
+openings = Openings()

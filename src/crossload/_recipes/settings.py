@@ -1,0 +1,55 @@
+"""Settings of libraries that keep them in C, or too deep for the mirror to find."""
+
+import contextlib
+import sys
+from typing import Any
+
+from .._inspection import paths
+from .._library_state.adapters import carry, reuse_checks
+from .opencv import generator
+
+
+def _get_opencv(cv2: Any) -> tuple[int, bool]:
+    return cv2.getNumThreads(), cv2.useOptimized()
+
+
+def _set_opencv(cv2: Any, values: tuple[int, bool]) -> None:
+    if values[0] < cv2.getNumThreads():
+        cv2.setNumThreads(values[0])
+    cv2.setUseOptimized(values[1])
+
+
+def _get_pandas(_: Any) -> dict[str, Any]:
+    config = sys.modules["pandas._config.config"]
+    changed = {}
+    for name, option in config._registered_options.items():
+        holder, key = config._get_root(name)
+        if type(holder[key]) in paths.ATOMS and holder[key] != option.defval:
+            changed[name] = holder[key]
+    return changed
+
+
+def _set_pandas(pandas: Any, changed: dict[str, Any]) -> None:
+    options = sys.modules["pandas._config.config"]._registered_options
+    defaults = {name: options[name].defval for name in _get_pandas(pandas)}
+    for name, value in (defaults | changed).items():
+        with contextlib.suppress(Exception):  # Such as a plotting backend that is not imported.
+            pandas.set_option(name, value)
+
+
+def _get_matplotlib(matplotlib: Any) -> dict[str, Any]:
+    values = dict.items(matplotlib.rcParams)  # Its own accessors would pick a backend.
+    plain = {name: value for name, value in values if paths.is_light(value)}
+    if "inline" in str(plain.get("backend")):
+        plain["backend"] = "agg"
+    return plain
+
+
+carry("cv2", "threads", _get_opencv, _set_opencv)
+carry("cv2", "seed", lambda _: generator.seed, lambda _, seed: generator.start_job(seed))
+reuse_checks.append(generator.can_start_again)
+carry("pandas", "options", _get_pandas, _set_pandas)
+carry("sklearn", "config", lambda m: m.get_config(), lambda m, config: m.set_config(**config))
+carry(
+    "matplotlib", "parameters", _get_matplotlib, lambda m, values: dict.update(m.rcParams, values)
+)

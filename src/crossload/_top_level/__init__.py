@@ -1,0 +1,1 @@
+"""Run the top level of the script and of the user's modules in a fresh worker, less its effects."""

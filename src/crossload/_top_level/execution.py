@@ -1,0 +1,302 @@
+"""Run the top level of the script, and of the user's modules, in a fresh worker.
+
+Whatever it sets up under stock spawn is then there, in native code too. It runs a statement at a
+time, so that one which is left out or fails takes no others with it.
+"""
+
+import __future__
+
+import ast
+import builtins
+import contextlib
+import copy
+import dis
+import functools
+import importlib
+import io
+import itertools
+import os
+import pickle
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .._inspection import origins, sources
+from .._inspection.index import Source, Text, module_index
+from .._inspection.script import Script
+from .._notices import announce
+from .._patching.binding import ABSENT
+from .._patching.hooks import ImportHooks
+from .._pickling import lazy
+from . import statements, writers
+from .effects import Effects, LeftOut
+from .statements import Statement
+
+_ON_COPIES = "__crossload_call__"
+
+
+class Values(NamedTuple):
+    """What the parent has in one module's globals."""
+
+    large: frozenset[str] = frozenset()
+    data: frozenset[str] = frozenset()  # Neither code nor None.
+    light: bytes = pickle.dumps({})  # For statements that depend on one that was left out.
+
+
+class _AsSpawned(ast.NodeTransformer):
+    """Guards see a spawned process's name. Classes and loggers still get the parent's."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.Compare:
+        operands = [
+            ast.copy_location(ast.Constant("__mp_main__"), operand)
+            if isinstance(operand, ast.Name) and operand.id == "__name__"
+            else self.visit(operand)
+            for operand in (node.left, *node.comparators)
+        ]
+        node.left, *node.comparators = operands
+        return node
+
+
+class _OnCopies(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr:
+        call = node.value
+        if isinstance(call, ast.Call) and _may_name_a_file(call):
+            call.args.insert(0, call.func)
+            call.func = ast.copy_location(ast.Name(_ON_COPIES, ast.Load()), call.func)
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
+        return node
+
+    visit_AsyncFunctionDef = visit_ClassDef = visit_FunctionDef  # type: ignore[assignment]
+
+
+def _may_name_a_file(call: ast.Call) -> bool:
+    """A built-in such as `exec` must see the frame that calls it."""
+    return bool(call.args or call.keywords) and not hasattr(builtins, getattr(call.func, "id", ""))
+
+
+def _calls_for_effect(code: types.CodeType) -> bool:
+    names = (instruction.opname for instruction in dis.get_instructions(code))
+    return any(a.startswith("CALL") and b == "POP_TOP" for a, b in itertools.pairwise(names))
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Whatever is printed meanwhile, the parent has already printed."""
+    _flush()
+    saved = {}
+    with open(os.devnull, "wb") as nothing:
+        for fd, name in ((1, "stdout"), (2, "stderr")):
+            with contextlib.suppress(OSError):
+                saved[fd] = os.dup(fd)
+                _follow_descriptor(name, fd)
+                os.dup2(nothing.fileno(), fd)
+    try:
+        yield
+    finally:
+        _flush()
+        for fd, original in saved.items():
+            os.dup2(original, fd)
+            os.close(original)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()  # type: ignore[union-attr]
+
+
+def _follow_descriptor(name: str, fd: int) -> None:
+    """A Windows console's stream fails once its descriptor leads anywhere else."""
+    stream = getattr(sys, name)
+    raw = getattr(getattr(stream, "buffer", None), "raw", None)
+    if raw is not None and type(raw) is not io.FileIO and stream.isatty():
+        plain = io.FileIO(fd, "w", closefd=False)
+        encoding = os.device_encoding(fd)
+        setattr(
+            sys, name, io.TextIOWrapper(plain, encoding, "backslashreplace", write_through=True)
+        )
+
+
+@contextlib.contextmanager
+def _in_directory(folder: str) -> Iterator[None]:
+    before = sources.working_directory()
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.chdir(before)
+
+
+class _Module:
+    def __init__(self, namespace: dict[str, Any], path: str, text: Text) -> None:
+        self.namespace, self.path, self.cwd = namespace, path, text.cwd
+        self.tree = ast.parse(text.data, path)
+        self.left_for_later: list[Statement] = []
+        self._flags = 0
+
+    def run(self, statement: Statement) -> None:
+        node = statement.node
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+            for alias in node.names:
+                self._flags |= getattr(__future__, alias.name).compiler_flag
+        tree = ast.Module([node], [])
+        is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if not is_text or node is self.tree.body[0]:  # Only the first is the docstring.
+            exec(compile(tree, self.path, "exec", self._flags, dont_inherit=True), self.namespace)
+
+
+class TopLevel:
+    """`is_own`: the script asked for spawn, so its top level runs as it does there, effects and
+    all.
+    """
+
+    def __init__(self, effects: Effects, parent_started: float, *, is_own: bool) -> None:
+        self._effects, self._is_own = effects, is_own
+        self._call_on_copies = functools.partial(writers.call_on_copies, parent_started)
+        self._hooks = ImportHooks()
+        self._unfinished: list[tuple[_Module, dict[str, Any]]] = []
+        self.values: dict[str, Values] = {}
+        self.is_running = False
+
+    @contextlib.contextmanager
+    def _repeating(self, cwd: str) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "is_running", self.is_running)
+            self.is_running = True
+            if self._is_own:
+                stack.enter_context(self._effects.watched())
+            else:
+                stack.enter_context(silenced())
+                stack.enter_context(_in_directory(cwd))
+                stack.enter_context(self._effects.suppressed())
+                if _ON_COPIES not in vars(builtins):
+                    stack.callback(delattr, builtins, _ON_COPIES)
+                    setattr(builtins, _ON_COPIES, self._call_on_copies)
+            yield
+
+    def run_script(self, script: Script, namespace: dict[str, Any]) -> None:
+        try:
+            module = _Module(namespace, script.path, script.text)
+        except (SyntaxError, ValueError):  # Compiled, or an archive.
+            return
+        body = module.tree.body
+        if not self._is_own:
+            body = [_AsSpawned().visit(n) for n in body if (n.end_lineno or 0) < script.line]
+        if not script.is_guarded:  # Its imports are all that stock spawn would get through.
+            body = [node for node in body if isinstance(node, ast.Import | ast.ImportFrom)]
+        with self._repeating(module.cwd):
+            self._run(module, body, self.values.get("__main__", Values()))
+
+    def run_module(self, source: Source, namespace: dict[str, Any]) -> None:
+        values = self.values.get(namespace["__name__"], Values())
+        text = module_index.texts.get(source.path)
+        with self._repeating(source.cwd):
+            if text is None or self._is_own:
+                exec(source.code, namespace)
+                return
+            first_line = 0
+            if not values.large and not _calls_for_effect(source.code):  # Parsing is slow.
+                try:
+                    exec(source.code, namespace)
+                    return
+                except (Exception, SystemExit, LeftOut) as error:
+                    first_line = list(traceback.walk_tb(error.__traceback__))[1][1]
+            module = _Module(namespace, source.path, text)
+            body = [node for node in module.tree.body if (node.end_lineno or 0) >= first_line]
+            self._run(module, body, values, may_skip_imports=False)
+
+    def _run(
+        self, module: _Module, body: list[ast.stmt], values: Values, may_skip_imports: bool = True
+    ) -> None:
+        found = list(map(Statement, body))
+        large = frozenset() if self._is_own else values.large
+        verdicts = statements.needed(found, large, values.data)
+        for statement, is_needed in zip(found, verdicts, strict=True):
+            if not self._is_own:
+                _OnCopies().visit(statement.node)
+            if is_needed or (statement.imports and not may_skip_imports):
+                self._attempt(module, statement, values)
+            else:
+                self._leave_for_later(module, statement)
+        if any(not statement.imports for statement in module.left_for_later):
+            self._unfinished.append((module, dict(module.namespace)))
+
+    def _leave_for_later(self, module: _Module, statement: Statement) -> None:
+        module.left_for_later.append(statement)
+        for name in statement.imports if isinstance(statement.node, ast.Import) else ():
+            if "." in name:  # `import a.b` is what makes `a.b` work.
+                self._hooks.after(origins.package_of(name), functools.partial(_import, name))
+
+    def _catch_up(self, module: _Module) -> None:
+        while module.left_for_later:
+            with contextlib.suppress(Exception, SystemExit, LeftOut):
+                module.run(module.left_for_later.pop(0))
+
+    def _attempt(self, module: _Module, statement: Statement, values: Values) -> None:
+        try:
+            module.run(statement)
+            return
+        except (Exception, SystemExit, LeftOut) as error:
+            is_missing = isinstance(error, NameError | KeyError | AttributeError | ImportError)
+            if is_missing and module.left_for_later:  # It reads more than its source shows.
+                self._catch_up(module)
+                self._attempt(module, statement, values)
+                return
+            _announce_unfinished(module, statement, error, values)
+        parents = pickle.loads(values.light)
+        module.namespace.update(
+            {n: copy.deepcopy(parents[n]) for n in statement.binds & parents.keys()}
+        )
+
+    def make_own(self, namespace: dict[str, Any], name: str) -> Any:
+        """The worker's own value after all, for large data that did not arrive whole."""
+        for module, own in self._unfinished:
+            if module.namespace is not namespace:
+                continue
+            if any(name in statement.products for statement in module.left_for_later):
+                carried = dict(namespace)
+                namespace.update(own)
+                with self._repeating(module.cwd):
+                    self._catch_up(module)
+                own.update(lazy.present(namespace))
+                namespace.update(lazy.present(carried))
+            return own.get(name, ABSENT)
+        return ABSENT
+
+
+def _import(name: str, _: Any) -> None:
+    with contextlib.suppress(Exception):
+        importlib.import_module(name)
+
+
+def _announce_unfinished(
+    module: _Module, statement: Statement, error: BaseException, values: Values
+) -> None:
+    """Only if something may be missing that the parent's values will not make up for."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_users_functions = [
+        frame
+        for frame in frames
+        if origins.is_users_namespace(frame.f_globals) and frame.f_code.co_name != "<module>"
+    ]
+    is_data = statement.is_data and statement.alters <= values.data
+    if isinstance(error, LeftOut):
+        if not in_users_functions:
+            return
+        why = f"it {error}"
+    elif is_data and not in_users_functions:
+        return
+    else:
+        why = f"it raises {type(error).__name__}: {error}"
+    place = f"{os.path.basename(module.path)}:{statement.node.lineno}"
+    announce(
+        f"unfinished {place}",
+        f"workers cannot finish the statement at {place}, because {why}. They get its Python "
+        "values from this process, but not what the rest of it sets up in native code",
+    )

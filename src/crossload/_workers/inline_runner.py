@@ -1,0 +1,67 @@
+"""The last resort: workers in the parent itself, when not even one process can be started.
+
+A task is done as soon as it is sent, so the workers only ever run on the thread that sends.
+"""
+
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._pickling.pickler import MessagePickler
+from .worker import Job, TurnTaker, Worker
+
+
+class InlineRunner:
+    is_forked = is_separate = False
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        deliver: Callable[[int, Any], None],
+        finish: Callable[[int], None],
+        fail: Callable[[BaseException], None],
+    ) -> None:
+        self.is_stopped = False
+        self._deliver, self._finish, self.fail = deliver, finish, fail
+        self._workers = {index: Worker(index, job, self) for index, job in enumerate(jobs)}
+        self._turns = TurnTaker(list(self._workers.values()))
+        self._thread = threading.get_ident()
+        for index in range(len(jobs)):
+            self._take_turn(index)
+
+    def _take_turn(self, index: int) -> None:
+        if not self._turns.take_turn(self._workers[index]):
+            del self._workers[index]
+            self._finish(index)
+
+    def send(self, index: int, body: bytes) -> None:
+        if index not in self._workers:
+            return
+        if self.is_stopped and threading.get_ident() != self._thread:
+            self._finish(index)  # A collector on another thread is shutting the job down.
+            return
+        self._workers[index].tasks.append(body)
+        self._take_turn(index)
+
+    def await_task(self, worker: Worker, timeout: float | None) -> None:
+        self._turns.pause()
+
+    def deliver(self, worker: Worker, result: Any) -> None:
+        # A copy, as from a process: the dataset may reuse its buffers for the next batch.
+        self._deliver(worker.index, pickle.loads(MessagePickler().dumps(result)))
+
+    def begin(self, worker: Worker) -> None:
+        """Nobody would be left to read a progress file."""
+
+    def checkpoint(self, worker: Worker, states: bytes) -> None:
+        """Nothing here is ever replayed."""
+
+    def lend(self, size: int) -> None:
+        """There are no slabs."""
+
+    def follow(self, samples: list[Any]) -> list[Any]:
+        return samples
+
+    def close(self) -> None:
+        self._turns.close()
