@@ -37,8 +37,10 @@ def start(*, is_pristine: bool) -> None:
     # Watching costs a little at each import, so only where workers will not simply be forked.
     if requests.platform_default() != "fork":
         from ._library_state.baseline import libraries
+        from ._rebuilding.untaught import untaught
 
         libraries.start(is_pristine=is_pristine)
+        untaught.start(_recipes.taught())
 
 
 def uninstall() -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from . import _options
 from ._machine import budget
 from ._patching.patches import Patch, Scope, Style
+from ._recipes import native_objects
 from ._top_level import diversions
 
 PYTHON, TORCH = "Python 3.10 to 3.15", "torch 2.5 to 2.16"
@@ -208,6 +209,12 @@ def _thread_pools() -> Iterator[Patch]:
                 arguments=(library,),
                 when=_is_short_of_tasks,
             )
+    scipy = Patch("", "_machine.thread_pools:fft_workers", "SciPy 1.17", when=_is_short_of_tasks)
+    for module in ("basic", "realtransforms"):
+        yield scipy._replace(target=f"scipy.fft._pocketfft.{module}:_workers")
+    for method, position in (("query", 6), ("query_ball_point", 5)):
+        target, action = f"scipy.spatial:cKDTree.{method}", "_machine.thread_pools:query_tree"
+        yield scipy._replace(target=target, action=action, arguments=(position,))
     yield Patch(
         "numba.np.ufunc.parallel:_launch_threads",
         "_machine.thread_pools:launch_numba",
@@ -232,6 +239,17 @@ def _recipes() -> Iterator[Patch]:
         yield Patch(f"cv2:{name}", action, "OpenCV 5.1", Scope.READY)
 
 
+def _native_objects() -> Iterator[Patch]:
+    for row in native_objects.ROWS:
+        first = next((name for name in row.makers.split() if "*" not in name), "__name__")
+        versions = f"{row.library} {row.versions}"
+        action = "_rebuilding.recorder:watch"
+        target = f"{row.module}:{first}"
+        if row.imported_as:
+            target = row.module.replace(f"{row.imported_as}.", f"{row.imported_as}:")
+        yield Patch(target, action, versions, Scope.READY, Style.OWN, (row,))
+
+
 def _top_level() -> Iterator[Patch]:
     """`_top_level.effects` applies these itself, as they come and go with each statement."""
     for target, (method, *arguments) in diversions.ALL.items():
@@ -251,5 +269,6 @@ TABLE = [
     *_datasets(),
     *_thread_pools(),
     *_recipes(),
+    *_native_objects(),
     *_top_level(),
 ]

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -12,18 +13,18 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the reference i
 
 
 def crossload(folder, *words, **variables):
-    scratch = folder.parent / f"{folder.name}-scratch"
-    scratch.mkdir(exist_ok=True)
-    environment = {**os.environ, "GITHUB_ACTIONS": "", "TMPDIR": str(scratch), **variables}
-    done = subprocess.run(
-        [sys.executable, "-m", "crossload", *words],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert not list(scratch.glob("crossload-*"))
+    with tempfile.TemporaryDirectory() as scratch:  # Short: sockets are made in it.
+        os.chmod(scratch, 0o755)
+        environment = {**os.environ, "GITHUB_ACTIONS": "", "TMPDIR": scratch, **variables}
+        done = subprocess.run(
+            [sys.executable, "-m", "crossload", *words],
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        assert not [name for name in os.listdir(scratch) if name.startswith("crossload-")]
     return done
 
 

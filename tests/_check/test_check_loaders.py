@@ -60,6 +60,7 @@ def test_faults_of_fork_itself_are_found_and_their_repairs_are_not_blamed(tmp_pa
                 return 4
             def __getitem__(self, index):
                 self.reseeded.seed(index)
+                self.file.seek(index)
                 noise = [self.rng.random() for _ in range(index + 1)]
                 return self.file.read(1), noise[0], self.reseeded.random()
         for data in (Stream(False), Stream(True), Records()):

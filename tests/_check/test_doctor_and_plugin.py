@@ -22,7 +22,8 @@ def test_doctor_gives_each_limit_its_source_and_no_variable_its_value(tmp_path):
     done = crossload(tmp_path, "doctor", "--json", **variables)
     facts = json.loads(done.stdout)
     assert facts["version"] == 1
-    assert {"amount": 700 << 20, "source": "SLURM_MEM_PER_NODE"} in facts["limits"]["spare_memory"]
+    spare = {limit["source"]: limit["amount"] for limit in facts["limits"]["spare_memory"]}
+    assert 500 << 20 < spare["SLURM_MEM_PER_NODE"] < 700 << 20  # Less what the job uses already.
     assert facts["budget"]["fresh_workers"] == {
         "amount": 1,
         "source": "SLURM_MEM_PER_NODE, shared by 2 ranks",

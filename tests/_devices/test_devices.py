@@ -88,7 +88,7 @@ def test_on_cuda_the_trainer_still_moves_the_model(caplog, monkeypatch):
 
     model, cuda = torch.nn.Identity(), torch.device("cuda:0")
     model.device = torch.device("cpu")
-    monkeypatch.setitem(trainer._requested, model, "cpu")
+    monkeypatch.setitem(trainer._models.requested, model, "cpu")
     state = SimpleNamespace(device=cuda, num_processes=1, distributed_type="NO")
     assert trainer._decide(model, SimpleNamespace(device=cuda, distributed_state=state))[0] == cuda
     assert "the Trainer moves it to cuda:0" in caplog.text

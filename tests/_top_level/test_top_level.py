@@ -144,9 +144,9 @@ def test_a_patch_is_applied_once_and_the_parents_later_values_win(script):
         script,
         """
         import json, math, logging
-        real_dumps, real_floor = json.dumps, math.floor
+        real_dumps, real_trunc = json.dumps, math.trunc
         json.dumps = lambda value, **options: real_dumps(value, **options) + " "
-        math.floor = lambda value: real_floor(value) + 1
+        math.trunc = lambda value: real_trunc(value) + 1
         os.environ["STAGE"] = "top"
         logging.basicConfig(filename="log", filemode="w", format="%(name)s %(message)s")
         class Settings:
@@ -155,7 +155,7 @@ def test_a_patch_is_applied_once_and_the_parents_later_values_win(script):
             os.environ["STAGE"], Settings.rate = "main", 2
         def work():
             logging.getLogger(__name__).warning("worked")
-            return json.dumps(1), math.floor(1.5), os.environ["STAGE"], Settings.rate, Settings.__module__
+            return json.dumps(1), math.trunc(1.5), os.environ["STAGE"], Settings.rate, Settings.__module__
         def afterwards():
             return open("log").read()
         """,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from .._formatting import format_size
+from .._inspection import locate
 from .._machine import limits
-from . import locate
 from .findings import Finding
 from .probe.places import CONTAINER_SHM
 from .rehearsal import Rehearsal

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from .._inspection import locate
 from .._os import describe_exit
-from . import locate
 from .findings import Finding
 from .probe.journal import Event
 from .probe.places import CLUSTER_CORES, CLUSTER_TASKS, Place

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterator, Sequence
 
-from . import locate
+from .._inspection import locate
 from .compare import Baseline, Difference, unequal_fields
 from .crashes import loader_line
 from .findings import Finding
@@ -37,7 +37,10 @@ def _drift(event: Event, files: Sequence[str]) -> Finding | None:
         name = locate.last_name(path)
         return Finding("state-lost-in-pickle", message, path, where, None, details, name=name)
     message = f"workers do not inherit the value of {path}"
-    return Finding("state-not-inherited", message, path, locate.change(path, files), None, details)
+    where = locate.change(path, files)
+    finding = Finding("state-not-inherited", message, path, where, None, details)
+    finding.is_inside_library = not locate.assigns(locate.last_name(path), files)
+    return finding
 
 
 def suspects(run: Rehearsal, reference: Rehearsal, files: Sequence[str]) -> list[list[Finding]]:
@@ -58,6 +61,15 @@ def suspects(run: Rehearsal, reference: Rehearsal, files: Sequence[str]) -> list
     # Many scripts call hash(), log or map a file without their results depending on it.
     weak = ("memmap-copied", "hash-seed", "logging-not-inherited")
     return [[f for f in found if f.code not in weak], [f for f in found if f.code in weak]]
+
+
+def is_worth_advice(suspect: Finding, reference: Rehearsal) -> bool:
+    """For state that differs in workers, though the results were the same."""
+    if suspect.code == "logging-not-inherited":
+        return bool(reference.of("worker logged"))
+    if suspect.code == "state-not-inherited":  # Otherwise a library changed it, for itself.
+        return suspect.where is not None and not suspect.is_inside_library
+    return suspect.code != "state-lost-in-pickle"
 
 
 def evidence(difference: Difference) -> list[str]:

@@ -109,6 +109,7 @@ class Finding:
     details: list[str] = dataclasses.field(default_factory=list)
     severity: str = "error"  # Or "advice".
     is_inferred: bool = False
+    is_inside_library: bool = False  # The user's code never assigns it.
     name: str = "attribute"  # What the fix calls the object.
     # For each place where it shows, whether `crossload run` cured it; None if that was not tried.
     places: dict[str, bool | None] = dataclasses.field(default_factory=dict)

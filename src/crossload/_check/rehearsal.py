@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from .. import _launch, _options
+from .._inspection import locate
 from .confinement import Confinement
 from .probe import journal, places
 from .probe.journal import Event
@@ -27,7 +28,6 @@ _PATIENT_STALL = 120.0  # The same, while something sleeps or waits for the netw
 _MOST_CHILD_ERRORS = 8  # A pool replaces workers that cannot start, for ever.
 _MOST_OUTPUT = 4 << 20
 _GRACE = 3.0
-FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 @dataclasses.dataclass
@@ -112,7 +112,7 @@ def _is_waiting_on_purpose(stacks: list[str]) -> bool:
     if "subprocess.py" in text or not re.search("multiprocess|concurrent", text):
         return True  # On another program, or on something that has nothing to do with workers.
     for thread in re.split(r"(?m)^(?:Current thread|Thread) ", text):
-        if frame := FRAME.search(thread):
+        if frame := locate.FRAME.search(thread):
             is_network = os.path.basename(frame[1]) in ("socket.py", "ssl.py")
             if is_network or "sleep(" in linecache.getline(frame[1], int(frame[2])):
                 return True

@@ -198,7 +198,7 @@ class Session:
                 finding.error = crash.error
                 finding.details.append("likely the reason why the script fails")
         for suspect in (*strong, *weak):
-            if suspect not in found and suspect.code != "state-lost-in-pickle":
+            if suspect not in found and differences.is_worth_advice(suspect, self._reference):
                 # An edit that reaches the parent is a difference in itself.
                 suspect.severity = "error" if suspect.code == "shared-tensor-edited" else "advice"
                 found.append(suspect)

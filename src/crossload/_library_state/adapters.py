@@ -59,7 +59,7 @@ def read(adapters: dict[str, Adapter]) -> dict[str, tuple[str, Any]]:
 
 
 def write(name: str, value: Any, module: ModuleType) -> None:
-    installation.load_recipes()
+    installation.load_recipes(just_imported=module.__name__)
     (carried.get(name) or repairs.get(name) or of_processes[name]).set(module, value)
 
 

@@ -13,6 +13,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 from .._inspection import origins, paths
+from .._inspection.index import module_index
 
 # Their state describes one process, mirrors native code, or is carried better by an adapter.
 _UNWATCHED = tuple(
@@ -142,5 +143,8 @@ def is_bookkeeping(module: str, name: str) -> bool:
 
     A setting is assigned from outside, or by a function that is told what to assign.
     """
+    file = origins.namespace_of(sys.modules.get(module)).get("__file__")
+    if name[:1] == "_" and str(file).endswith(tuple(EXTENSION_SUFFIXES)):  # Its code is hidden.
+        return not any(name.encode() in text.data for text in list(module_index.texts.values()))
     assignments = _assigned_in(module).get(name)
     return assignments is not None and not any(assignments)

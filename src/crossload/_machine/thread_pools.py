@@ -25,6 +25,7 @@ _SIZES = (
     "RAYON_NUM_THREADS",
     "POLARS_MAX_THREADS",
     "OPENCV_FOR_THREADS_NUM",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
 )
 # These beat OMP_NUM_THREADS. Setting them would override a user who set only that one.
 _OVERRIDES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "NUMEXPR_NUM_THREADS")
@@ -33,7 +34,7 @@ _WAITING = {"ARROW_IO_THREADS": 8, "TOKIO_WORKER_THREADS": 32}
 _NO_BACKGROUND_THREAD = ("JE_ARROW_MALLOC_CONF", "_RJEM_MALLOC_CONF")
 _LIBRARIES = (
     *("numpy", "scipy", "torch", "sklearn", "tokenizers", "tiktoken", "safetensors", "pyarrow"),
-    *("polars", "numexpr", "cv2", "numba", "faiss", "hf_xet"),
+    *("polars", "numexpr", "cv2", "numba", "faiss", "hf_xet", "SimpleITK", "itk"),
 )
 _MOST_FOR_NUMEXPR = 16  # Its own default stops there.
 _NUMBA = "NUMBA_NUM_THREADS"
@@ -164,6 +165,28 @@ def set_threads(library: str, original: Any, *args: Any, **kwargs: Any) -> Any:
     if args and isinstance(args[0], int) and not budget.fits(args[0]):
         _announce_too_many(f"{library}.{original.__name__}({args[0]})", budget)
         args = (_cap_of(budget), *args[1:])
+    return original(*args, **kwargs)
+
+
+def fft_workers(original: Any, workers: Any) -> int:
+    """SciPy's FFT starts a thread for every core as soon as it is asked for two."""
+    budget, wanted = budgets.for_threads(), original(workers)
+    if wanted > 1 and not budget.fits(budget.cores):
+        source = budget.tasks.source if budget.tasks else ""
+        announce("fft", f"SciPy's FFT runs on one thread, as its pool does not fit {source}")
+        return 1
+    return int(wanted)
+
+
+def query_tree(position: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    budget = budgets.for_threads()
+    wanted = args[position] if len(args) > position else kwargs.get("workers")
+    if isinstance(wanted, int) and not budget.fits(budget.cores if wanted == -1 else wanted):
+        _announce_too_many(f"workers={wanted} in a KDTree query", budget)
+        if len(args) > position:
+            args = (*args[:position], _cap_of(budget), *args[position + 1 :])
+        else:
+            kwargs["workers"] = _cap_of(budget)
     return original(*args, **kwargs)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import multiprocessing.pool
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ from .._patching.installation import installation
 from .._pickling import standins
 from .._pickling.receiving import receiving
 from .._processes import methods, output, progress
-from . import task_pickling
+from . import second_try, task_pickling
 
 POOL, EXECUTOR, MANAGER = "pool", "executor", "manager"
 _ROLES = {
@@ -88,7 +89,7 @@ class _Interruptible(_Wrapper):
 
 
 class _Results(_Wrapper):
-    """Results are pickled as in stock, so that they come back, or fail to, as they do there."""
+    """Results are pickled as in stock. What that refuses is carried, unless that is expected."""
 
     misuse: CarryError | None = None
 
@@ -103,7 +104,13 @@ class _Results(_Wrapper):
     def put(self, result: Any) -> None:
         if misuse := self.misuse or _refused_standin(result):  # The task may have swallowed it.
             result, self.misuse = _failed(result, misuse), None
-        data = self._pickler.dumps(result)
+        try:
+            data = self._pickler.dumps(result)
+        except Exception as error:
+            if (carried := task_pickling.dumps(result)) is None:
+                raise
+            refusal = self._pickler.dumps(_failed(result, _as_stock_raises(error, result)))
+            data = second_try.either(carried, bytes(refusal))
         with self._queue._wlock or contextlib.nullcontext():
             self._notes[progress.ACTIVITY] = progress.WAITING
             self._queue._writer.send_bytes(data)
@@ -122,7 +129,13 @@ def _refused_standin(result: Any) -> CarryError | None:
     return error and standins.refused_in(error)
 
 
-def _failed(result: Any, error: CarryError) -> Any:
+def _as_stock_raises(error: Exception, result: Any) -> Exception:
+    if type(result) is not tuple:
+        return error
+    return multiprocessing.pool.MaybeEncodingError(error, result[2][1])  # type: ignore[attr-defined]
+
+
+def _failed(result: Any, error: Exception) -> Any:
     if type(result) is tuple:
         return (*result[:2], (False, error))
     if hasattr(result, "exception"):

@@ -7,6 +7,7 @@ import pickle
 import sys
 from typing import Any
 
+from .. import _os
 from .._inspection import origins
 from .._pickling import instances, lazy
 from .._pickling.pickler import MessagePickler
@@ -14,6 +15,7 @@ from .._pickling.receiving import class_table
 from .._pickling.registry import Reduction
 
 REFUSALS = (pickle.PicklingError, AttributeError, TypeError)
+_MOST_SHARED_TENSORS = 32  # Of one worker's results. Each holds a descriptor in the parent.
 _at_pool_start: dict[str, int] = {}
 
 
@@ -54,8 +56,13 @@ def result_pickler(stock: Any) -> Any:
 
     class ResultPickler(stock):
         repairs_exceptions = True
+        descriptors_left = _MOST_SHARED_TENSORS
 
         def reducer_override(self, value: Any) -> Reduction:
+            if type(value).__name__ == "UntypedStorage" and _would_take_a_descriptor(value):
+                ResultPickler.descriptors_left -= 1
+                if ResultPickler.descriptors_left < 0:
+                    return _storage, (bytearray(_os.bytes_at(value.data_ptr(), value.nbytes())),)
             if isinstance(value, type):
                 is_repaired = class_table.has_travelled(value) and not origins.is_named(value)
             elif issubclass(type(value), BaseException):
@@ -71,3 +78,13 @@ def result_pickler(stock: Any) -> Any:
 
 def _would_not_load(error: BaseException) -> bool:
     return not instances.pickles_itself(type(error)) and not instances.survives_pickling(error)
+
+
+def _would_take_a_descriptor(storage: Any) -> bool:
+    return bool(storage.device.type == "cpu" and storage.nbytes() and not storage.is_shared())
+
+
+def _storage(data: bytearray) -> Any:
+    torch = origins.import_module("torch")
+
+    return torch.frombuffer(data, dtype=torch.uint8).clone().untyped_storage()

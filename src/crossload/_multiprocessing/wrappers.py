@@ -55,7 +55,7 @@ def submit(original: Any, pool: Any, function: Any = None, /, *args: Any, **kwar
         return original(pool, *args, **kwargs)
     from . import second_try
 
-    second_try.note_submission(pool, function, args, kwargs)
+    second_try.submissions.note(function, kwargs)
     return original(pool, function, *args, **kwargs)
 
 

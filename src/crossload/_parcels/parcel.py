@@ -20,6 +20,8 @@ from .._pickling import instances, loading
 from .._pickling.pickler import Pickler
 from .._pickling.reducers import maps, processes, sets
 from .._pickling.registry import Call, Reduction, same
+from .._rebuilding import reduction as rebuilding
+from .._rebuilding.records import records
 from . import storage
 
 _INLINE_BYTES = 16 << 10
@@ -117,6 +119,9 @@ class ParcelPickler(Pickler):
 
     def reducer_override(self, value: Any) -> Reduction:
         kind = type(value)
+        may_rebuild = records.by_id and not self.is_trial and not self.is_local
+        if may_rebuild and (plan := rebuilding.reduce_recorded(self, value)):
+            return plan
         reduction = super().reducer_override(value)
         finalizing = self._finalizing.get(kind)
         if finalizing is None:
@@ -125,6 +130,8 @@ class ParcelPickler(Pickler):
                 self.meet(kind.__module__)
         if finalizing:
             self.later(Call(loading.spare_from_finalizer, value))
+        if may_rebuild and not self._flat and instances.is_plain(self.reducers[kind]):
+            return rebuilding.reduce_holder(self, value) or reduction
         if self._flat and instances.is_plain(self.reducers[kind]):
             function, arguments, state, *_ = instances.reduce_bare(self, value)
             self._fillings.append(Call(instances.fill, value, state))

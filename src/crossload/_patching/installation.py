@@ -34,13 +34,19 @@ class Installation:
     def _apply(self, patch: Patch, _: object) -> None:
         if not patch.when():
             self._states[patch] = "not needed"
-        elif problem := patch.probe():
-            self._states[patch] = "not needed" if patch.is_optional else f"skipped: {problem}"
-            if not patch.is_optional:
-                announce_moved(patch.target.replace(":", "."))
-        else:
-            self._undo.callback(patch.apply())
+            return
+        try:
+            if not (problem := patch.probe()):
+                self._undo.callback(patch.apply())
+        except Exception as error:  # This runs inside the script's own import.
+            problem = repr(error)
+        if not problem:
             self._states[patch] = "applied"
+        elif patch.is_optional:
+            self._states[patch] = "not needed"
+        else:
+            self._states[patch] = f"skipped: {problem}"
+            announce_moved(patch.target.replace(":", "."))
 
     def state_of(self, patch: Patch) -> str:
         if patch in self._states:
@@ -66,11 +72,12 @@ class Installation:
         for library, names in modules.items():
             self._recipes.setdefault(library, []).extend(names)
 
-    def load_recipes(self) -> None:
-        """For the libraries that have been imported by now."""
+    def load_recipes(self, just_imported: str = "") -> None:
+        """Those of every library whose import has finished."""
         for library in list(self._recipes):
             spec = getattr(sys.modules.get(library), "__spec__", None)
-            if spec is not None and not getattr(spec, "_initializing", False):
+            is_ready = library == just_imported or not getattr(spec, "_initializing", False)
+            if spec is not None and is_ready:
                 for module in self._recipes.pop(library, ()):
                     importlib.import_module(f"crossload.{module}")
 

@@ -31,6 +31,7 @@ class Style(enum.Enum):
     WRAP = enum.auto()  # Calls go to `action(*arguments, original, ...)`.
     REPLACE = enum.auto()  # The attribute becomes `action(*arguments, original)`.
     SWAP_VALUE = enum.auto()  # The same, for each value in a dictionary.
+    OWN = enum.auto()  # `action(*arguments)` changes the target and its kin, and returns the undo.
 
 
 class Patch(NamedTuple):
@@ -67,11 +68,13 @@ class Patch(NamedTuple):
         module, _, function = self.action.partition(":")
         action = _follow(importlib.import_module(f"crossload.{module}"), function)
         action = functools.partial(action, *self.arguments) if self.arguments else action
+        if self.style is Style.OWN:
+            return action()
         owner, name = self.owner_and_name()
         if self.style is Style.WRAP:
             return wrap(owner, name, action)
         if self.style is Style.REPLACE:
-            return replace(owner, name, action(_declaration(owner, name)))
+            return replace(owner, name, action(declaration(owner, name)))
         return _swap_values(getattr(owner, name), action)
 
 
@@ -81,7 +84,7 @@ def _follow(value: Any, path: str) -> Any:
     return value
 
 
-def _declaration(owner: Any, name: str) -> Any:
+def declaration(owner: Any, name: str) -> Any:
     holders = owner.__mro__ if isinstance(owner, type) else ()
     found = (vars(holder)[name] for holder in holders if name in vars(holder))
     return next(found, getattr(owner, name))
@@ -94,24 +97,35 @@ def _parameters(function: Any) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
 
 
+def _assign(owner: Any, name: str, value: Any) -> None:
+    try:
+        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+    except (AttributeError, TypeError):
+        if not isinstance(owner, type):
+            raise
+        from .native_types import unlocked
+
+        with unlocked(owner):  # It is immutable, or its metaclass says so.
+            if value is _ABSENT:
+                type.__delattr__(owner, name)
+            else:
+                type.__setattr__(owner, name, value)
+
+
 def replace(owner: Any, name: str, value: Any) -> Undo:
     original = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
+    _assign(owner, name, value)
 
     def undo() -> None:
-        if vars(owner).get(name) is not value:  # Someone else has patched over it.
-            return
-        if original is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, original)
+        if vars(owner).get(name) is value:  # Otherwise someone else has patched over it.
+            _assign(owner, name, original)
 
     return undo
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> Undo:
     """Route `owner.name(...)` through `wrapper(original, ...)`, keeping its name and signature."""
-    declared = _declaration(owner, name)
+    declared = declaration(owner, name)
     # A subclass must still get itself as `cls`.
     original = declared.__func__ if isinstance(declared, classmethod) else getattr(owner, name)
 

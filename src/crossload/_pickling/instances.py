@@ -18,6 +18,7 @@ from .._inspection.index import module_index
 from . import dropped, loading, standins
 from .registry import Call, Reducer, Reduction, Refusal
 
+_WORD = tuple.__itemsize__
 _PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
 _VALUES: dict[type, Any] = {
     tuple: lambda value: tuple(tuple.__iter__(value)),
@@ -45,12 +46,21 @@ def pickles_itself(kind: type) -> bool:
     return any(_python_method(kind, name) for name in _PICKLING)
 
 
+def _has_native_fields(kind: type) -> bool:
+    """A class statement adds at most its slots, a dictionary and a list of weak references."""
+    slots = vars(kind).get("__slots__", ("__dict__", "__weakref__"))
+    added = kind.__basicsize__ - (kind.__base__ or object).__basicsize__
+    return added > _WORD * 2 and type(slots) in (tuple, list) and added > _WORD * len(slots)
+
+
 def native_base(kind: type) -> type:
     """The nearest ancestor that is written in C."""
     for base in kind.__mro__:
         native_new = type(vars(base).get("__new__")) is types.BuiltinFunctionType
         if native_new or not base.__flags__ & 1 << 9 or base.__flags__ & 1 << 8:
             return base  # The flags are HEAPTYPE and IMMUTABLETYPE.
+        if _has_native_fields(base):
+            return base
     return object
 
 

@@ -1,4 +1,4 @@
-"""Globals that a worker fetches when they are first looked up, however that is done.
+"""Globals and attributes that a worker gets when they are first looked up, however that is done.
 
 A dictionary has no hook for a missing key, but it does compare keys. So the name is entered as a
 key which, on being compared with its own text, puts the real entry in its place. Bytecode, `eval`,
@@ -21,6 +21,10 @@ class _LazyName(str):
     namespace: dict[str, Any]
     own: Any  # What the worker's own run of the module had bound.
     fetch: Callable[[], object] | None = None  # Binds the name.
+    may_be_copied = True  # Finding copies of the dictionary takes a walk through the heap.
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (str.__str__(self),)
 
     def __eq__(self, other: object) -> bool:
         is_equal = str.__eq__(self, other)
@@ -39,7 +43,8 @@ class _LazyName(str):
             if fetch := self.fetch:
                 cancel(self.namespace, name)
                 fetch()
-                self._correct_copies(name)
+                if self.may_be_copied:
+                    self._correct_copies(name)
 
     def _correct_copies(self, name: str) -> None:
         for copy in [found for found in gc.get_referrers(self) if type(found) is dict]:
@@ -49,9 +54,12 @@ class _LazyName(str):
                     copy[name] = self.namespace[name]
 
 
-def defer(namespace: dict[str, Any], name: str, fetch: Callable[[], object]) -> None:
+def defer(
+    namespace: dict[str, Any], name: str, fetch: Callable[[], object], *, may_be_copied: bool = True
+) -> None:
     cancel(namespace, name)
     key = _LazyName(name)
+    key.may_be_copied = may_be_copied
     key.namespace, key.own = namespace, namespace.pop(name, ABSENT)
     # Only iterating over the values shows this.
     namespace[key] = standins.fetched_on_use(lambda: namespace[name], name)

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from .._errors import CarryError
-from .._inspection import origins, paths
+from .._inspection import locate, origins, paths
+from .._inspection.index import module_index
 from .receiving import receiving
 
 _NEARBY = 10_000  # Objects around a failed call.
@@ -57,13 +58,29 @@ def describe(value: Any, reason: str) -> StandInInfo:
     )
 
 
+def _public_name(info: StandInInfo) -> str:
+    """An expression for the object's class."""
+    package = origins.package_of(info.module)
+    kind = origins.find(info.module, info.qualname)
+    if package == "builtins" or (kind is None and info.module in sys.modules):
+        return "type(obj)"
+    is_exported = kind is not None and origins.find(package, info.qualname) is kind
+    return f"{package}.{info.qualname}" if is_exported else info.type_name
+
+
 def explanation(path: str | None, info: StandInInfo) -> str:
+    files = [*module_index.texts, *filter(locate.is_users_file, list(linecache.cache))]
+    made = locate.making(path or "", info.qualname, list(dict.fromkeys(files)))
+    origin, call = "", "make_it(its, arguments)"
+    if made:
+        (file, line), call = made
+        origin = f"It was made at {file}:{line}, by {call:.200}. "
     return (
         f"{path or 'an object'} ({info.type_name}) was needed in another process, "
-        f"but could not be carried there: {info.reason}.\n"
+        f"but could not be carried there: {info.reason}.\n{origin}"
         "Create it in the process that uses it (in __iter__, on the first __getitem__, or in "
-        "worker_init_fn), or teach crossload to rebuild it:\n"
-        "    crossload.register(type(obj), lambda obj: (rebuild_function, (its, arguments)))"
+        "worker_init_fn), or teach crossload to rebuild it, with that call's values filled in:\n"
+        f"    crossload.register({_public_name(info)}, lambda obj: (lambda: {call:.200}, ()))"
     )
 
 

@@ -3,7 +3,12 @@
 MODULES = {
     "sys": ["_pickling.reducers", "_recipes.settings"],
     "numpy": ["_recipes.numpy"],
-    "torch": ["_torch.tensors", "_torch.state"],
+    "torch": ["_torch.tensors", "_torch.state", "_recipes.torchscript"],
+    "av": ["_recipes.av"],
+    "duckdb": ["_recipes.duckdb"],
+    "netCDF4": ["_recipes.netcdf"],
+    "rdkit.Chem": ["_recipes.rdkit"],
+    "tables": ["_recipes.tables"],
     "pyarrow": ["_recipes.arrow"],
     "lightning": ["_recipes.lightning"],
     "pytorch_lightning": ["_recipes.lightning"],
@@ -12,3 +17,10 @@ MODULES = {
     "lmdb": ["_recipes.lmdb"],
     "sqlite3": ["_recipes.sqlite"],
 }
+
+
+def taught() -> set[str]:
+    """The packages that have a recipe or a row."""
+    from .native_objects import ROWS
+
+    return {module.partition(".")[0] for module in (*MODULES, *(row.module for row in ROWS))}

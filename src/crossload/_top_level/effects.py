@@ -28,6 +28,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _AUDITED = {f"os.{name}" for name in (*diversions.DESTROYING, *diversions.OTHER_CHANGES)} | {
     "shutil.rmtree"
 }
+_GO_BETWEENS = ("subprocess", "os", "crossload")
 _STARTING = {"os.fork", "os.forkpty", "os.exec", "os.system", "os.spawn", "os.startfile"}
 
 
@@ -37,7 +38,7 @@ class LeftOut(BaseException):
 
 def _is_called_by_user(depth: int) -> bool:
     frame: Any = sys._getframe(depth + 1)
-    while frame and frame.f_globals.get("__name__") in ("subprocess", "os", __name__):
+    while frame and origins.package_of(frame.f_globals.get("__name__")) in _GO_BETWEENS:
         frame = frame.f_back
     return bool(frame) and origins.is_users_namespace(frame.f_globals)
 

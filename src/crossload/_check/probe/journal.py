@@ -2,16 +2,12 @@
 
 import json
 import os
-import sys
 import traceback
 from typing import Any
-
-from ..._inspection import sources
 
 VARIABLE = "CROSSLOAD_REHEARSAL"
 PLAN, EVENTS, STACKS, FILES = "plan.json", "events.jsonl", "stacks.txt", "files"
 Event = dict[str, Any]
-Where = tuple[str, int]
 _descriptor: int | None = None
 
 
@@ -36,15 +32,3 @@ def headline(error: BaseException) -> str:
     if "Original Traceback" in text.replace("\\n", "\n"):  # torch's wrapping of a worker's error.
         return text.replace("\\n", "\n").splitlines()[-1]
     return f"{type(error).__name__}: {' '.join(text.split())}".removesuffix(": ")
-
-
-def is_users_file(path: Any) -> bool:
-    return type(path) is str and not path.startswith("<") and not sources.is_library_file(path)
-
-
-def users_line() -> Where | None:
-    """The innermost line of the user's own code that is running."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if is_users_file(frame.f_code.co_filename):
-            return os.path.abspath(frame.f_code.co_filename), line
-    return None

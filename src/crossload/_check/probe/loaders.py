@@ -12,9 +12,10 @@ import time
 import weakref
 from typing import Any, NoReturn
 
+from ..._inspection import locate
 from ..._patching.hooks import ImportHooks
 from ..._patching.patches import wrap
-from . import batches, hazards, journal, pickling, state
+from . import batches, hazards, pickling, state
 from .journal import record, record_error
 
 _PASSES = 4  # Of each loader. Later epochs seldom show anything new.
@@ -47,7 +48,7 @@ def is_worker() -> bool:
 @dataclasses.dataclass
 class _Known:
     key: str  # The same in every rehearsal.
-    where: journal.Where | None
+    where: locate.Where | None
     passes: int = 0
 
 
@@ -90,7 +91,7 @@ class Watcher:
             process = sys.modules["multiprocessing"].current_process()
             rank = f"{os.environ.get('LOCAL_RANK', '')}{process._identity}"
             self._built[rank] += 1
-            self._known[loader] = _Known(f"{rank}{self._built[rank]}", journal.users_line())
+            self._known[loader] = _Known(f"{rank}{self._built[rank]}", locate.users_line())
             if self._may_stop and not is_reimporting():
                 # Registered late, to run before multiprocessing shuts down.
                 atexit.unregister(self._at_exit)
@@ -124,7 +125,7 @@ class Watcher:
 
     def _stop(self) -> NoReturn:
         self._may_stop = False
-        where = journal.users_line()
+        where = locate.users_line()
         for loader, known in list(self._known.items()):
             try:
                 for _ in range(2):  # What workers leave behind shows only in the second epoch.

@@ -11,7 +11,7 @@ import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from ..._inspection import origins, paths
+from ..._inspection import locate, origins, paths
 from . import journal
 from .batches import is_a
 
@@ -103,7 +103,7 @@ class _Examiner(pickle.Pickler):
             return self._leave_out(value, journal.headline(error))
 
 
-def definition(value: Any) -> journal.Where | None:
+def definition(value: Any) -> locate.Where | None:
     try:
         if type(value) is types.FunctionType:
             found = value.__code__.co_filename, value.__code__.co_firstlineno
@@ -111,7 +111,7 @@ def definition(value: Any) -> journal.Where | None:
             found = inspect.getsourcefile(value) or "<>", inspect.getsourcelines(value)[1]
     except (OSError, TypeError):
         return None
-    return found if journal.is_users_file(found[0]) else None
+    return found if locate.is_users_file(found[0]) else None
 
 
 def _nature(value: Any) -> str:

@@ -16,6 +16,7 @@ import sys
 import time
 from typing import Any
 
+from ..._inspection import locate
 from ..._patching.hooks import ImportHooks
 from ..._patching.patches import wrap
 from . import journal, loaders, pickling, places, state
@@ -60,6 +61,8 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
 
     wrap(sys, "excepthook", note_error)
     hooks.after("torch", _seed_at_import)
+    if plan["examine"]:
+        hooks.after("logging", lambda m: wrap(m.Logger, "handle", functools.partial(_log, top)))
     hooks.after("transformers.trainer", lambda m: wrap(m.Trainer, "__init__", _note_trainer))
     loaders.Watcher(plan).attach(hooks)
     enter = functools.partial(_enter_process, is_late=plan["late"])
@@ -70,6 +73,15 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
     if not plan["cured"]:
         hooks.after("multiprocessing.reduction", lambda m: wrap(m, "dump", _dump))
         hooks.after("multiprocessing.queues", _watch_queues)
+
+
+_record_once = functools.cache(record)
+
+
+def _log(top: int | None, original: Any, logger: Any, entry: Any) -> None:
+    if os.getpid() != top:
+        _record_once("worker logged")
+    original(logger, entry)
 
 
 def _seed_at_import(torch: Any) -> None:
@@ -100,7 +112,7 @@ def _note_trainer(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Non
     original(trainer, *args, **kwargs)
     record(
         "trainer",
-        where=journal.users_line(),
+        where=locate.users_line(),
         wants_cpu=any(getattr(trainer.args, name, False) for name in ("use_cpu", "no_cuda")),
     )
 
@@ -111,7 +123,7 @@ def _start_process(original: Any, process: Any) -> None:
         try:
             return original(process)
         except RuntimeError as error:
-            record_error("no guard", error, where=journal.users_line())
+            record_error("no guard", error, where=locate.users_line())
             raise
     key, roots = loaders.starting or (None, {})
     context = sys.modules[f"{_package_of(process)}.context"]._default_context
@@ -120,7 +132,7 @@ def _start_process(original: Any, process: Any) -> None:
         # By position, so that the child can find its own copies among its arguments.
         at = {n: i for n, r in roots.items() for i, a in enumerate(process._args) if a is r}
         reached = {name: roots[name] for name in at}
-        vars(process)[_LUGGAGE] = key, at, state.snapshot(reached), journal.users_line()
+        vars(process)[_LUGGAGE] = key, at, state.snapshot(reached), locate.users_line()
     return original(process)
 
 

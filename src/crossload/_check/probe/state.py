@@ -12,8 +12,8 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..._inspection import origins, paths
-from . import batches, journal
+from ..._inspection import locate, origins, paths
+from . import batches
 
 Snapshot = dict[str, tuple[str, str, str]]  # Path to kind of state, digest, and how to show it.
 _MOST_OBJECTS, _MOST_ITEMS, _MOST_CHANGES = 3000, 200, 12
@@ -24,7 +24,7 @@ _HIDDEN = "a value that is not shown"
 def _users_modules() -> Iterator[dict[str, Any]]:
     for module in list(sys.modules.values()):
         namespace = origins.namespace_of(module)
-        if journal.is_users_file(namespace.get("__file__")):
+        if locate.is_users_file(namespace.get("__file__")):
             yield namespace
 
 
@@ -37,7 +37,7 @@ def _is_users(value: Any) -> bool:
         file = value.__code__.co_filename
         if file == "<dynamic-code>":  # cloudpickle's name for code that it carried.
             file = value.__globals__.get("__file__", file)
-        return journal.is_users_file(file)
+        return locate.is_users_file(file)
     return origins.of_module(value.__module__) is not origins.Origin.LIBRARY
 
 

@@ -1,0 +1,38 @@
+"""Assign to a type that is written in C. Python then updates its slots, as for any class."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_IMMUTABLE = 1 << 8
+_FLAGS, _MRO, _VECTORCALL = 19, 41, 48  # Words after the header, in every CPython from 3.10 on.
+
+
+def _address(kind: type, word: int) -> int:
+    return id(kind) + object.__basicsize__ + word * ctypes.sizeof(ctypes.c_void_p)
+
+
+def call_through_init(kind: type) -> Callable[[], None]:
+    """Some types have a short cut that never looks `__init__` up. Returns what puts it back."""
+    if ctypes.c_void_p.from_address(_address(kind, _MRO)).value != id(kind.__mro__):
+        return lambda: None
+    slot = ctypes.c_void_p.from_address(_address(kind, _VECTORCALL))
+    short_cut, slot.value = slot.value, None
+    return lambda: setattr(slot, "value", short_cut)
+
+
+@contextlib.contextmanager
+def unlocked(kind: type) -> Iterator[None]:
+    """For a moment it is mutable, and has no metaclass to refuse an assignment."""
+    flags = ctypes.c_ulong.from_address(_address(kind, _FLAGS))
+    metaclass = ctypes.c_void_p.from_address(_address(kind, -1))
+    if flags.value != kind.__flags__ or metaclass.value != id(type(kind)):
+        yield  # Another layout: the assignment will simply be refused.
+        return
+    own_metaclass, immutable = metaclass.value, flags.value & _IMMUTABLE
+    flags.value, metaclass.value = flags.value & ~_IMMUTABLE, id(type)
+    try:
+        yield
+    finally:
+        flags.value, metaclass.value = flags.value | immutable, own_metaclass

@@ -1,0 +1,97 @@
+"""DuckDB: a connection is made again from what it says of itself.
+
+Its calls are not recorded: a query finds data frames among its caller's variables, which a wrapper
+would hide. A database that can change is copied, since DuckDB lets only readers share a file.
+"""
+
+import os
+import tempfile
+from typing import Any
+
+import duckdb
+
+from .._pickling import instances, loading
+from .._pickling.reducers.files import FileIdentity
+from .._pickling.registry import Reduction, Refusal, reduces
+
+_DATABASES = """
+    select database_name, path, readonly from duckdb_databases() where not internal
+    order by database_name != current_database()
+"""
+_SETTINGS = "select name, value from duckdb_settings() where value is not null"
+_NOT_CARRIED = """
+    access_mode temp_directory threads worker_threads max_memory memory_limit search_path schema
+    max_temp_directory_size duckdb_api
+"""
+_VIEWS = "select view_name, sql from duckdb_views() where temporary and not internal"
+_TABLES = "select table_name from duckdb_tables() where temporary"
+
+
+def _name(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _copy(connection: Any, name: str, folder: str) -> str:
+    path = os.path.join(folder, f"{len(os.listdir(folder))}.duckdb")
+    cursor = connection.cursor()
+    cursor.execute(f"attach {_literal(path)} as crossload_copy")
+    try:
+        cursor.execute(f"copy from database {_name(name)} to crossload_copy")
+    finally:
+        cursor.execute("detach crossload_copy").close()
+    return path
+
+
+@reduces(duckdb.DuckDBPyConnection)
+def _reduce_connection(pickler: Any, connection: Any) -> Reduction:
+    if pickler.is_message or pickler.is_trial or pickler.is_local:
+        raise Refusal("a DuckDB connection cannot be pickled")
+
+    def ask(query: str) -> list[Any]:
+        """`execute` would drop a result that the script has not fetched yet."""
+        return list(connection.sql(query).fetchall())
+
+    folder = tempfile.TemporaryDirectory(prefix="crossload-", ignore_cleanup_errors=True)
+    pickler.hold(folder)
+    databases = []
+    for name, path, is_read_only in ask(_DATABASES):
+        if not is_read_only and not pickler.is_dry_run:
+            path = _copy(connection, name, folder.name)
+        databases.append((name, path and FileIdentity.of(path)))
+    # A registered data frame is a view that scans this process's memory.
+    views = {name: sql for name, sql in ask(_VIEWS) if sql.strip() and "_scan" not in sql}
+    others = [name for name, *_ in (*ask(_VIEWS), *ask(_TABLES)) if name not in views]
+    tables = {name: connection.sql(f"from {_name(name)}").to_arrow_table() for name in others}
+    settings = {k: v for k, v in ask(_SETTINGS) if k not in _NOT_CARRIED.split()}
+    schema = ask("select current_schema()")[0][0]
+    pickler.note(connection, "reopened", detail="read-only, as its databases are now")
+    arguments = (databases, schema, settings, tables, list(views.values()))
+    return instances.guarded((_connect, arguments), type(connection))
+
+
+def _connect(
+    databases: list[tuple[str, FileIdentity]],
+    schema: str,
+    settings: dict[str, str],
+    tables: dict[str, Any],
+    views: list[str],
+) -> Any:
+    connection = duckdb.connect(":memory:")
+    loading.close_later(connection.close)
+    connection.execute("attach ':memory:' as crossload; use crossload; detach memory")
+    for name, file in databases:
+        connection.execute(f"attach {_literal(file.verify())} as {_name(name)} (read_only)")
+    connection.execute(f"use {_name(databases[0][0])}.{_name(schema)}; detach crossload")
+    own = dict(connection.execute(_SETTINGS).fetchall())
+    for name, value in settings.items():
+        if own.get(name, value) != value:
+            connection.execute(f"set {_name(name)} = {_literal(value)}")
+    for name, table in tables.items():
+        connection.register(name, table)
+    for sql in views:
+        connection.execute(sql)
+    return connection

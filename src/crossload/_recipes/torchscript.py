@@ -1,0 +1,23 @@
+"""TorchScript refuses to be pickled, but saves itself, with its parameters as they are now."""
+
+import io
+from typing import Any
+
+import torch
+
+from .._pickling import instances
+from .._pickling.pickler import Pickler
+from .._pickling.registry import Reduction, Refusal, reduces
+
+
+def _load(data: bytes) -> Any:
+    return torch.jit.load(io.BytesIO(data))
+
+
+@reduces(torch.jit.ScriptModule, torch.jit.ScriptFunction)
+def _reduce_script(pickler: Pickler, script: Any) -> Reduction:
+    if pickler.is_message:
+        raise Refusal("TorchScript cannot be pickled")
+    data = script.save_to_buffer()
+    pickler.note(script, "copied", len(data), "saved and loaded by TorchScript")
+    return instances.guarded((_load, (data,)), type(script))
