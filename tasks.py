@@ -1,7 +1,8 @@
 """Project tasks. Each makes `.venv` and installs what it needs, so Python is all it takes.
 
 python3 tasks.py demo            stock Python fails on a script; crossload trains with it
-python3 tasks.py test [ARGS]     the tests; ARGS go to pytest
+python3 tasks.py test [ARGS]     the tests; --quick leaves out the slow ones, the rest go to pytest
+python3 tasks.py libraries       the tests against the libraries whose objects are made again
 python3 tasks.py lint            ruff on all code, mypy on the source
 python3 tasks.py soak [ARGS]     500 epochs with early breaks and random kills
 python3 tasks.py differ [ARGS]   1,000 generated scripts, against stock fork and stock spawn
@@ -64,7 +65,14 @@ def demo(_):
 
 def test(arguments):
     install("dev")
-    python("-m", "pytest", *arguments)
+    chosen = "not libraries and not slow" if "--quick" in arguments else "not libraries"
+    rest = [argument for argument in arguments if argument != "--quick"]
+    python("-m", "pytest", "-n", "2", "-m", chosen, *rest)
+
+
+def libraries(arguments):
+    install("libraries")
+    python("-m", "pytest", "-n", "2", "-m", "libraries", *arguments)
 
 
 def lint(_):
@@ -95,7 +103,9 @@ def bench(arguments):
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (demo, test, lint, soak, differ, cpython, bench)}
+    tasks = {
+        task.__name__: task for task in (demo, test, libraries, lint, soak, differ, cpython, bench)
+    }
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("crossload needs Python 3.10 or newer")
     if len(sys.argv) < 2 or sys.argv[1] not in tasks:

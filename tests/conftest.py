@@ -46,3 +46,13 @@ def _nothing_left_behind():
     commands = [" ".join(child.cmdline()) for child in children]
     assert [line for line in commands if not any(helper in line for helper in helpers)] == []
     assert named_memory() <= before
+
+
+_SLOW_FILES = {"test_frameworks", "test_hosts", "test_fit", "test_docs", "test_loader_options"}
+_SLOW_FILES |= {"test_check_loaders", "test_faults", "test_devices", "test_the_rule"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.stem in _SLOW_FILES:
+            item.add_marker(pytest.mark.slow)

@@ -8,11 +8,11 @@ from support import ROOT
 
 PACKAGE = ROOT / "src" / "crossload"
 LAYERS = """
-    _errors _options _notices _formatting _os _patching _machine _inspection _pickling
-    _rebuilding _parcels
-    _transport _library_state _top_level _parent_state _processes _workers _multiprocessing
-    _devices _torch _recipes _integrations _patch_table _worker_main _install _explain _api _launch
-    _doctor _check _cli pytest_plugin _startup __init__ __main__
+    _errors _options _notices _formatting _timings _os _patching _machine _inspection _pickling
+    _rebuilding _parcels _transport _library_state _top_level _parent_state _processes _workers
+    _multiprocessing _devices _cuda_as _torch _recipes _integrations _patch_table _worker_main
+    _install _explain _api _launch _doctor _profile _check _cli pytest_plugin _startup __init__
+    __main__
 """.split()
 FILES = sorted(PACKAGE.rglob("*.py"))
 

@@ -2,17 +2,19 @@
 
 import argparse
 import os
-import re
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-from . import __version__, _launch
+from . import __version__, _launch, _options
+from ._errors import CrossloadError
 from ._inspection import sources
 from ._options import Options
 
 _CHECK = "rehearse a stock script under the rules of other places"
 _DOCTOR = "show this machine's limits, and the budget that run would apply"
+_PROFILE = "run a script, and report how long its loop waits for data and why"
+_TARGET = "(script.py | -m module | command) [args ...]"
 _PLACES = ("macos", "windows", "py314", "cluster", "container")
 _CLOSED_PIPE = 141  # What a shell reports for SIGPIPE.
 
@@ -28,12 +30,14 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _device(text: str) -> str:
-    if not re.fullmatch(r"[a-z_]+(:[0-9]+)?", text):
-        raise argparse.ArgumentTypeError(
-            f"expected a device such as cpu, mps or cuda:1, not {text!r}"
-        )
-    return text
+def _checked(parse: Callable[..., Any], *arguments: Any) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            return parse(text, *arguments)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
 
 
 def _parser() -> _Parser:
@@ -47,17 +51,42 @@ def _parser() -> _Parser:
     run = commands.add_parser(
         "run",
         help="run an unmodified script, module or command",
-        usage="%(prog)s [--device D] [--threads N] [--quiet] "
-        "(script.py | -m module | command) [args ...]",
+        usage=f"%(prog)s [options] {_TARGET}",
         description="Run a script, a module or any command. "
         "Every Python process that it starts gets crossload too.",
         allow_abbrev=False,
     )
+    _add_run_flags(run)
+    run.set_defaults(act=_run, parser=run)
+    _add_profile(
+        commands.add_parser("profile", help=_PROFILE, description=_PROFILE, allow_abbrev=False)
+    )
+    _add_check(commands.add_parser("check", help=_CHECK, description=_CHECK, allow_abbrev=False))
+    doctor = commands.add_parser("doctor", help=_DOCTOR, description=_DOCTOR, allow_abbrev=False)
+    doctor.add_argument("--json", action="store_true", help="print only JSON")
+    doctor.set_defaults(act=_doctor)
+    return parser
+
+
+def _add_run_flags(run: argparse.ArgumentParser) -> None:
+    device = _checked(_options.parse_device)
     run.add_argument(
-        "--device",
-        type=_device,
-        metavar="D",
-        help="train on this device, such as cpu, mps or cuda:1",
+        "--device", type=device, metavar="D", help="a Trainer's device, such as cpu, mps or cuda:1"
+    )
+    run.add_argument(
+        "--cuda-as", type=device, metavar="D", help="send every CUDA request to this device"
+    )
+    run.add_argument(
+        "--workers",
+        type=_checked(_options.parse_count, 0),
+        metavar="N|auto",
+        help="workers for each loader, whatever the script says",
+    )
+    run.add_argument(
+        "--prefetch",
+        type=_checked(_options.parse_count, 1),
+        metavar="N|auto",
+        help="batches that each worker fetches ahead",
     )
     run.add_argument("--threads", type=_positive, metavar="N", help="threads for each native pool")
     run.add_argument("--quiet", action="store_true", help="do not announce repairs")
@@ -65,12 +94,15 @@ def _parser() -> _Parser:
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does"
     )
     run.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    run.set_defaults(act=_run, parser=run)
-    _add_check(commands.add_parser("check", help=_CHECK, description=_CHECK, allow_abbrev=False))
-    doctor = commands.add_parser("doctor", help=_DOCTOR, description=_DOCTOR, allow_abbrev=False)
-    doctor.add_argument("--json", action="store_true", help="print only JSON")
-    doctor.set_defaults(act=_doctor)
-    return parser
+
+
+def _add_profile(profile: argparse.ArgumentParser) -> None:
+    profile.usage = f"%(prog)s [options] {_TARGET}"
+    profile.add_argument("--steps", type=_positive, metavar="N", help="stop after N batches")
+    profile.add_argument("--json", metavar="FILE", help="also write the report as JSON")
+    profile.add_argument("--html", metavar="FILE", help="also write a page with a timeline")
+    _add_run_flags(profile)
+    profile.set_defaults(act=_profile, parser=profile)
 
 
 def _add_check(check: argparse.ArgumentParser) -> None:
@@ -134,11 +166,32 @@ def _target(arguments: argparse.Namespace) -> list[str]:
     return words or arguments.parser.error("give a script, -m module or a command")
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    options = Options(arguments.device, arguments.threads, arguments.quiet)
+def _prepare(arguments: argparse.Namespace) -> tuple[list[str], Options]:
+    options = Options(*(getattr(arguments, name, None) for name in Options._fields))  # type: ignore[arg-type]
     command = _launch.resolve(_target(arguments))
     _launch.refuse_isolation(command)
+    if options.cuda_as:
+        from ._cuda_as.availability import require
+
+        try:
+            require(options.cuda_as)
+        except CrossloadError as error:
+            raise _launch.CannotRun(str(error), 2) from None
+    return command, options
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    command, options = _prepare(arguments)
     return _launch.become(command, _launch.environment_for(options))
+
+
+def _profile(arguments: argparse.Namespace) -> int:
+    from pathlib import Path
+
+    from ._profile.command import profile
+
+    files = (Path(name).expanduser() if name else None for name in (arguments.json, arguments.html))
+    return profile(*_prepare(arguments), *files)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

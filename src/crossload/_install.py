@@ -1,5 +1,8 @@
 """Switch crossload on and off. Nothing heavy is imported until a library or a worker needs it."""
 
+import functools
+import os
+
 from . import _options, _patch_table, _recipes
 from ._inspection import sources
 from ._machine import thread_pools
@@ -17,18 +20,56 @@ def get_ready() -> None:
         sources.start_recording()
 
 
-def install() -> None:
+def install(
+    *,
+    workers: int | str | None = None,
+    prefetch: int | str | None = None,
+    cuda_as: str | None = None,
+) -> None:
     """Give every DataLoader, pool and `datasets.map` in this process crossload's workers.
 
-    Call it first thing in a notebook; for a script, `crossload run` does it. Calling it again does
-    nothing. It works after torch is imported too, though too late to save threads already started.
+    Call it first thing in a notebook; for a script, `crossload run` does it. It works after torch
+    is imported too, though too late to save threads already started. The keywords are the flags of
+    `crossload run`. Calling it again changes only those that are given.
     """
+    options = _options.Options(
+        workers=None if workers is None else _options.parse_count(workers, 0),
+        prefetch=None if prefetch is None else _options.parse_count(prefetch, 1),
+        cuda_as=None if cuda_as is None else _options.parse_device(cuda_as),
+    )
+    if options.cuda_as:
+        from ._cuda_as.availability import require
+
+        require(options.cuda_as)
+    for name, value in options.as_environment().items():
+        installation.at_undo(functools.partial(_put_back, name, os.environ.get(name)))
+        os.environ[name] = value
     start(is_pristine=False)
+
+
+def _put_back(name: str, value: str | None) -> None:
+    os.environ.pop(name, None)
+    os.environ.update({} if value is None else {name: value})
+
+
+def engage_options() -> None:
+    installation.table = _patch_table.TABLE
+    options = _options.current()
+    is_tuning = options.workers is not None or options.prefetch is not None
+    for scope, is_wanted in (
+        (Scope.MEASURING, is_tuning or options.profile),
+        (Scope.TUNING, is_tuning),
+        (Scope.PROFILE, options.profile),
+        (Scope.CUDA_AS, options.cuda_as and not options.cuda_as.startswith("cuda")),
+    ):
+        if is_wanted:
+            installation.engage(scope)
 
 
 def start(*, is_pristine: bool) -> None:
     """`is_pristine`: the interpreter is still starting, so none of the user's code has run."""
     get_ready()
+    engage_options()
     if Scope.INSTALLED in installation.scopes:
         return
     thread_pools.raise_open_file_limit()

@@ -6,27 +6,71 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
-_DEVICE, _THREADS, _QUIET = "CROSSLOAD_DEVICE", "CROSSLOAD_THREADS", "CROSSLOAD_QUIET"
 _OUR_HASH_SEED = "CROSSLOAD_HASH_SEED"
+AUTO = "auto"
+Count = int | str  # A number, or AUTO.
 
 
 class Options(NamedTuple):
     device: str | None = None
     threads: int | None = None
     quiet: bool = False
+    workers: Count | None = None
+    prefetch: Count | None = None
+    cuda_as: str | None = None
+    profile: str | None = None  # The folder that `crossload profile` reads.
+    steps: int | None = None
 
     def as_environment(self) -> dict[str, str]:
-        values = {_DEVICE: self.device, _THREADS: self.threads, _QUIET: int(self.quiet)}
-        return {name: str(value) for name, value in values.items() if value}
+        given = {name: v for name, v in self._asdict().items() if v is not None and v is not False}
+        return {_variable(name): "1" if v is True else str(v) for name, v in given.items()}
+
+
+def _variable(name: str) -> str:
+    return f"CROSSLOAD_{name.upper()}"
+
+
+def _text(name: str) -> str | None:
+    return os.environ.get(_variable(name)) or None
+
+
+def _number(name: str) -> int | None:
+    text = _text(name) or ""
+    return int(text) if text.isdecimal() else None
+
+
+def _count(name: str) -> Count | None:
+    return AUTO if _text(name) == AUTO else _number(name)
 
 
 def current() -> Options:
-    threads = os.environ.get(_THREADS, "")
     return Options(
-        device=os.environ.get(_DEVICE) or None,
-        threads=(int(threads) or None) if threads.isdecimal() else None,
-        quiet=os.environ.get(_QUIET) == "1",
+        device=_text("device"),
+        threads=_number("threads") or None,
+        quiet=_text("quiet") == "1",
+        workers=_count("workers"),
+        prefetch=_count("prefetch") or None,
+        cuda_as=_text("cuda_as"),
+        profile=_text("profile"),
+        steps=_number("steps") or None,
     )
+
+
+def parse_count(value: object, least: int) -> Count:
+    text = str(value).strip().lower()
+    if text == AUTO:
+        return AUTO
+    if not text.isdecimal() or int(text) < least:
+        raise ValueError(f"expected auto or a whole number from {least} up, not {value!r}")
+    return int(text)
+
+
+def parse_device(value: object) -> str:
+    text = str(value).strip().lower()
+    kind, colon, index = text.partition(":")
+    if not kind.isidentifier() or (colon and not index.isdecimal()):
+        raise ValueError(f"expected a device such as cpu, mps or cuda:1, not {value!r}")
+    return text
 
 
 def is_under_run(environment: Mapping[str, str]) -> bool:

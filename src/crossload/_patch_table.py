@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from . import _options
+from ._cuda_as import targets as cuda_targets
 from ._machine import budget
 from ._patching.patches import Patch, Scope, Style
 from ._recipes import native_objects
@@ -145,6 +146,44 @@ def _torch() -> Iterator[Patch]:
     )
 
 
+def _pace() -> Iterator[Patch]:
+    loaders, tools = "torch.utils.data.dataloader", "torch.utils.data._utils"
+    parallel = f"{loaders}:_MultiProcessingDataLoaderIter"
+    for target, action, scope in (
+        (f"{loaders}:DataLoader.__iter__", "meters:meters.begin_epoch", Scope.MEASURING),
+        (f"{loaders}:_BaseDataLoaderIter.__init__", "meters:meters.attach", Scope.MEASURING),
+        (f"{loaders}:_BaseDataLoaderIter.__next__", "meters:meters.next_batch", Scope.MEASURING),
+        (f"{tools}.fetch:_MapDatasetFetcher.fetch", "stopwatch:stopwatch.fetch", Scope.MEASURING),
+        (
+            f"{tools}.fetch:_IterableDatasetFetcher.fetch",
+            "stopwatch:stopwatch.fetch",
+            Scope.MEASURING,
+        ),
+        (f"{loaders}:DataLoader._get_iterator", "tuned:get_iterator", Scope.TUNING),
+        (f"{parallel}._try_put_index", "tuned:put_index", Scope.TUNING),
+        (f"{parallel}._process_data", "tuned:hand_over", Scope.TUNING),
+    ):
+        yield Patch(target, f"_torch.{action}", TORCH, scope, after="torch")
+    action = "_profile.recording:recording.pin"
+    yield Patch(f"{tools}.pin_memory:pin_memory", action, TORCH, Scope.PROFILE, after="torch")
+
+
+def _cuda() -> Iterator[Patch]:
+    for target, action, *arguments in cuda_targets.ALL:
+        style = Style.OWN if action.startswith("special") else Style.WRAP
+        is_loaded_with_torch = not target.startswith(cuda_targets.IMPORTED_LATER)
+        yield Patch(
+            target,
+            f"_cuda_as.{action}",
+            "torch 2.11 and 2.13",
+            Scope.CUDA_AS,
+            style,
+            tuple(arguments),
+            is_optional=True,
+            after="torch" if is_loaded_with_torch else "",
+        )
+
+
 def _trainers() -> Iterator[Patch]:
     versions, create = "transformers 4.42 to 5.27", "Trainer.create_accelerator_and_postprocess"
     yield Patch(f"transformers.trainer:{create}", "_devices.trainer:create_accelerator", versions)
@@ -265,6 +304,8 @@ TABLE = [
     *_multiprocessing("multiprocess", "multiprocess 0.70"),
     *_executors(),
     *_torch(),
+    *_pace(),
+    *_cuda(),
     *_trainers(),
     *_datasets(),
     *_thread_pools(),

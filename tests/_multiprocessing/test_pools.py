@@ -216,7 +216,7 @@ def test_more_links_than_windows_can_wait_for_at_once(script):
         from crossload._workers.worker import Endpoint, Job
         jobs = [Job(lambda worker: worker.put((worker.get(), os.getpid())), (Endpoint.INBOX,), {})] * 66
         group = WorkerGroup(jobs, Method.FRESH, Policy("worker", str))
-        group.start()
+        group.start(len(jobs))
         for worker in range(66):
             group.send(worker, worker)
         answers = dict(group.receive() for _ in jobs)
@@ -274,7 +274,7 @@ def test_more_processes_than_windows_can_wait_for(script):
         # A loader's group, without 66 copies of torch.
         job = Job(lambda results: results.put(os.getpid()), (Endpoint.OUTBOX,), {})
         group = WorkerGroup([job] * 66, Method.FRESH, Policy("worker", str))
-        group.start()
+        group.start(len(jobs))
         report(len({group.receive() for _ in range(66)}))
         group.kill()
         """

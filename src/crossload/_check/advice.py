@@ -1,18 +1,19 @@
 """What costs time or memory without being wrong, and what can only be inferred."""
 
+import os
 from collections.abc import Iterator, Sequence
 
 import psutil
 
 from .._formatting import format_size
 from .._inspection import locate
-from .._machine import limits
+from .._machine import limits, thread_pools
 from .findings import Finding
-from .probe.places import CONTAINER_SHM
+from .probe.places import CONTAINER_SHM, HOME, Place
 from .rehearsal import Rehearsal
 
 _LARGE_COPY = 16_000_000
-_SLOW_START = 1.0
+_SLOW_START, _SLOWER = 1.0, 1.5
 
 
 def _advice(code: str, message: str, path: str | None, where: Sequence[object] | None) -> Finding:
@@ -22,7 +23,7 @@ def _advice(code: str, message: str, path: str | None, where: Sequence[object] |
 def _first_wait(run: Rehearsal, key: str) -> float | None:
     """Of the last epoch seen: a fork server is slow only once."""
     waits = [event["waited"] for event in run.of("batch", key) if event["index"] == 0]
-    return waits[-1] if waits else None
+    return waits[-1] if len(waits) > bool(run.of("fork server")) else None
 
 
 def without_fork(run: Rehearsal, reference: Rehearsal, files: Sequence[str]) -> Iterator[Finding]:
@@ -86,3 +87,19 @@ def on_memory(run: Rehearsal) -> Iterator[Finding]:
             f"of the {format_size(limit.amount)} that {limit.source} allows"
         )
         yield _advice("memory-limit", message, None, None)
+
+
+def notes_on(place: Place, run: Rehearsal, reference: Rehearsal) -> Iterator[str]:
+    """What a pass does not say by itself."""
+    capping = sorted(name for name in thread_pools.VARIABLES if os.environ.get(name))
+    if place.name == "cluster" and capping:
+        yield (
+            f"cluster was rehearsed with your {', '.join(capping)}, which may be why it fits; "
+            "set the same there, or unset it and check again"
+        )
+    is_slow = run.seconds > max(_SLOWER * reference.seconds, reference.seconds + 2 * _SLOW_START)
+    if place.method != HOME.method and place.name != "windows" and is_slow:
+        yield (
+            f"with {place.method} the rehearsal took {run.seconds:.0f} s, "
+            f"against {reference.seconds:.0f} s with {HOME.method}"
+        )

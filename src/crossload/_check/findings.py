@@ -71,6 +71,9 @@ def __reduce__(self):  # on the exception or result class
     return type(self), (self.first_argument, self.second_argument)""",
     "mixed-devices": """\
 TrainingArguments(..., use_cpu=True)  # or do not pin the model to the CPU""",
+    "hard-coded-cuda": """\
+device = torch.accelerator.current_accelerator() or "cpu"  # or: crossload run --cuda-as mps
+model.to(device)""",
     "stall": """\
 # Start workers before other threads, or give each worker a lock of its own.
 def replace_lock(worker_id):

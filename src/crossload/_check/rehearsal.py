@@ -124,6 +124,7 @@ class Stage:
 
     def __init__(self, command: Sequence[str], scratch: Path, whole: bool, timeout: float) -> None:
         self.scratch, self._whole, self._timeout = scratch, whole, timeout
+        self.cuda_as: str | None = None  # For every rehearsal from now on.
         self._workspace = Workspace(Path.cwd(), scratch)
         self._command = [command[0], *map(self._workspace.redirect, command[1:])]
 
@@ -132,6 +133,7 @@ class Stage:
             **os.environ,
             **places.variables(place),
             **dict(limits.variables),
+            **_options.Options(cuda_as=self.cuda_as, quiet=bool(self.cuda_as)).as_environment(),
             journal.VARIABLE: str(self.scratch),
             "CROSSLOAD_REHEARSAL_TOP": "1",
             "PWD": str(self._workspace.folder),

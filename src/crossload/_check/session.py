@@ -5,11 +5,11 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from . import advice, confinement, crashes, differences
+from . import advice, confinement, crashes, cuda, differences
 from .compare import Baseline, Difference
 from .confinement import Confinement
 from .findings import Finding
-from .probe.places import CLUSTER_TASKS, HOME, Place
+from .probe.places import CLUSTER_TASKS, HOME, PLACES, Place
 from .rehearsal import Rehearsal, Stage
 
 _MOST_SET_ASIDE = 20
@@ -53,14 +53,19 @@ class Session:
         self._stage, self._outcome, self._show = stage, outcome, show
         self._runs: dict[tuple[str, bool], Rehearsal] = {}
         self._second: Rehearsal | None = None
+        self._places: Sequence[Place] = ()
+        self._cuda: Finding | None = None
 
     def check(self, places: Sequence[Place]) -> None:
+        self._places = places
         try:
             self._check_home()
             for place in places:
                 self._check(place)
         except _CannotCheck as obstacle:
             self._outcome.obstacle = str(obstacle)
+            if self._cuda and PLACES["macos"] in places:
+                self._outcome.findings.append(self._cuda)
         self._outcome.findings.sort(key=lambda finding: not finding.is_error)
         if self._second:
             baseline = self._baseline()
@@ -108,9 +113,48 @@ class Session:
             return []
         return self._baseline().differences(run, output=output)
 
+    def _first_run(self) -> Rehearsal:
+        """A run that succeeds with a small /dev/shm serves as the reference too."""
+        label = f"with {HOME.method}"
+        limits = Confinement()
+        if PLACES["container"] in self._places and HOME.method == "fork":
+            limits = confinement.confine(PLACES["container"], self._stage.scratch)
+        run = self._run(label, HOME, limits, examine=True)
+        if run.failed and cuda.is_suspected(run, self._outcome.script):
+            run = self._without_cuda(run, limits)
+        if limits.prefix and run.ending != "timed out":
+            self._runs["container", False] = run
+            if run.failed:
+                return self._run(label, HOME, Confinement(), examine=True)
+        return run
+
+    def _without_cuda(self, failed: Rehearsal, limits: Confinement) -> Rehearsal:
+        """The rest of the script can be checked only if the flag gets it past that."""
+        self._stage.cuda_as = "cpu"
+        run = self._run("with --cuda-as cpu", HOME, limits, examine=True)
+        if run.failed and crashes.describe(run) == crashes.describe(failed):
+            if not cuda.is_cause(failed):
+                self._stage.cuda_as = None
+                return failed
+        self._cuda = cuda.finding(failed, is_cured=not run.failed)
+        self._outcome.notes.append("there is no CUDA here, so all was rehearsed with --cuda-as cpu")
+        return run
+
+    def _with_gpus_hidden(self) -> Finding | None:
+        if not self._reference.of("used cuda"):
+            return None
+        hidden = Confinement(variables=(("CUDA_VISIBLE_DEVICES", ""),))
+        run = self._run("with no GPU", HOME, hidden)
+        if not run.failed:
+            return None
+        self._stage.cuda_as = "cpu"
+        cure = self._run("with --cuda-as cpu", HOME, hidden)
+        self._stage.cuda_as = None
+        return cuda.finding(run, is_cured=not cure.failed)
+
     def _check_home(self) -> None:
         outcome = self._outcome
-        run = self._reference = self._run(f"with {HOME.method}", HOME, Confinement(), examine=True)
+        run = self._reference = self._first_run()
         files = (file for event in run.of("loader") for file in event["files"])
         self._files = list(dict.fromkeys([outcome.script, *files]))
         outcome.loaders = run.of("loader")
@@ -175,6 +219,10 @@ class Session:
             is_cured = self._is_cured(place, limits)
             for finding in errors:
                 finding.places[place.name] = is_cured
+        if place.name == "macos":
+            found += filter(None, [self._cuda or self._with_gpus_hidden()])
+        if not run.failed:
+            self._outcome.notes += advice.notes_on(place, run, self._reference)
         codes = {finding.code for finding in found}
         found += (finding for finding in inferred if finding.code not in codes)
         self._conclude(place, run, [*found, *advice.on_memory(run)], gap)

@@ -1,4 +1,4 @@
-"""Add a note to an error that comes of tensors on different devices: which, and what to do."""
+"""Add a note to an error that comes of a missing device, or of tensors on different ones."""
 
 import re
 import sys
@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any
 
 from .._inspection import sources
+from . import missing_cuda
 
 _SIGNS = re.compile(
     r"same device|Placeholder storage has not been allocated|is not an? \w+ tensor"
@@ -41,13 +42,15 @@ def _devices_in(error: BaseException) -> dict[str, list[str]]:
 
 
 def note_for(error: BaseException) -> str | None:
+    if _PREFIX in str(error) or any(_PREFIX in note for note in getattr(error, "__notes__", ())):
+        return None
+    if note := missing_cuda.note_for(error):
+        return _PREFIX + note
     if (
         not isinstance(error, RuntimeError)
         or "torch" not in sys.modules
         or not _SIGNS.search(str(error))
     ):
-        return None
-    if _PREFIX in str(error) or any(_PREFIX in note for note in getattr(error, "__notes__", ())):
         return None
     devices = _devices_in(error)
     if len(devices) < 2:

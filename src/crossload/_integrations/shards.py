@@ -67,7 +67,7 @@ def run(
     ]
     group = WorkerGroup(jobs, chosen, _POLICY)
     try:
-        group.start()
+        group.start(size)
         for shard in range(len(shards)):
             group.send(shard % size, shard)
         yield from _collect(group, len(shards))

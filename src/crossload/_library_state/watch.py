@@ -118,7 +118,7 @@ class Watcher:
             return
         for key, value in entries:
             if type(value) not in dull and id(value) not in self.nodes:
-                if how != "attribute" or (type(key) is str and not key.startswith("__")):
+                if how != "attribute" or (type(key) is str and not key[:2] == key[-2:] == "__"):
                     self.watch(value, node, (how, key))
 
     def watch(self, value: Any, parent: Node, step: Step) -> None:

@@ -29,6 +29,7 @@ _SIZES = (
 )
 # These beat OMP_NUM_THREADS. Setting them would override a user who set only that one.
 _OVERRIDES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+VARIABLES = (*_SIZES, *_OVERRIDES)
 # Pools that wait rather than compute, with their usual size. Only a task limit shrinks them.
 _WAITING = {"ARROW_IO_THREADS": 8, "TOKIO_WORKER_THREADS": 32}
 _NO_BACKGROUND_THREAD = ("JE_ARROW_MALLOC_CONF", "_RJEM_MALLOC_CONF")

@@ -28,7 +28,7 @@ class Installation:
         self.scopes.add(scope)
         for patch in self.table:
             if patch.scope is scope:
-                self.hooks.after(patch.module, functools.partial(self._apply, patch))
+                self.hooks.after(patch.after or patch.module, functools.partial(self._apply, patch))
         return True
 
     def _apply(self, patch: Patch, _: object) -> None:
@@ -55,6 +55,10 @@ class Installation:
             f"the import of {patch.module}" if patch.scope in self.scopes else patch.scope.value
         )
         return f"waiting: for {awaited}"
+
+    def at_undo(self, action: Callable[[], object]) -> None:
+        """In reverse order, among the patches."""
+        self._undo.callback(action)
 
     def on_uninstall(self, action: Callable[[], object]) -> None:
         self._last_actions.add(action)

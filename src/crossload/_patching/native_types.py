@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _IMMUTABLE = 1 << 8
-_FLAGS, _MRO, _VECTORCALL = 19, 41, 48  # Words after the header, in every CPython from 3.10 on.
+# Words after the header, in every CPython from 3.10 on.
+_FLAGS, _NEW, _MRO, _VECTORCALL = 19, 37, 41, 48
 
 
 def _address(kind: type, word: int) -> int:
@@ -36,3 +37,26 @@ def unlocked(kind: type) -> Iterator[None]:
         yield
     finally:
         flags.value, metaclass.value = flags.value | immutable, own_metaclass
+
+
+def wrap_new(kind: type, wrapper: Callable[..., Any]) -> Callable[[], None]:
+    """Route `kind(...)` through `wrapper(original, ...)`. The type stays the one it is."""
+    if ctypes.c_void_p.from_address(_address(kind, _MRO)).value != id(kind.__mro__):
+        raise TypeError("types are laid out in another way here")
+    slot = ctypes.c_void_p.from_address(_address(kind, _NEW))
+    native, declared = slot.value or 0, vars(kind)["__new__"]
+    call = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(native)
+
+    def new(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(lambda *a, **k: call(cls, a, k), *args, **kwargs)
+
+    def assign(value: Any) -> None:
+        with unlocked(kind):
+            type.__setattr__(kind, "__new__", value)
+
+    def undo() -> None:
+        assign(declared)
+        slot.value = native  # Python would keep the slot that looks `__new__` up.
+
+    assign(staticmethod(new))
+    return undo

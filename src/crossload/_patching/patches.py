@@ -23,6 +23,8 @@ class Scope(enum.Enum):
     WATCHING = "a start method that needs libraries to be watched"
     WORKER = "the start of a loader's worker, in that worker"
     TOP_LEVEL = "a fresh worker's run of the top level, and only during it"
+    MEASURING = "crossload profile, --workers or --prefetch"
+    TUNING = "--workers or --prefetch"
     CUDA_AS = "--cuda-as"
     PROFILE = "crossload profile"
 
@@ -44,6 +46,7 @@ class Patch(NamedTuple):
     takes: tuple[str, ...] = ()  # The target's parameters that the action relies on.
     needs: tuple[str, ...] = ()  # Other private names that it relies on, from the same module.
     is_optional: bool = False  # Some versions or systems have no such target.
+    after: str = ""  # The import that it waits for, if not its own module's.
     when: Callable[[], object] = lambda: True
 
     @property
@@ -56,7 +59,7 @@ class Patch(NamedTuple):
 
     def probe(self) -> str | None:
         """Why it cannot be applied to the library as it is here, if so."""
-        module = sys.modules[self.module]
+        module = sys.modules.get(self.module)
         for path in (self.target.partition(":")[2], *self.needs):
             if _follow(module, path) is _ABSENT:
                 return f"{self.module} has no {path}"

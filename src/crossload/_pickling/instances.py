@@ -11,9 +11,10 @@ import inspect
 import pickle
 import sys
 import types
+from collections.abc import Sized
 from typing import Any
 
-from .._inspection import originals, origins, paths
+from .._inspection import native_code, originals, origins, paths
 from .._inspection.index import module_index
 from . import dropped, loading, standins
 from .registry import Call, Reducer, Reduction, Refusal
@@ -48,9 +49,9 @@ def pickles_itself(kind: type) -> bool:
 
 def _has_native_fields(kind: type) -> bool:
     """A class statement adds at most its slots, a dictionary and a list of weak references."""
-    slots = vars(kind).get("__slots__", ("__dict__", "__weakref__"))
+    slots = vars(kind).get("__slots__", ())
     added = kind.__basicsize__ - (kind.__base__ or object).__basicsize__
-    return added > _WORD * 2 and type(slots) in (tuple, list) and added > _WORD * len(slots)
+    return isinstance(slots, Sized) and added > _WORD * (len(slots) + 2)
 
 
 def native_base(kind: type) -> type:
@@ -140,7 +141,10 @@ def reduce_as_asked(pickler: Any, value: Any) -> Reduction:
     except Exception:
         # Fork would not have asked. A library may refuse for reasons that lie in native code.
         is_users = origins.of_module(kind.__module__) is not origins.Origin.LIBRARY
-        if pickler.is_message or not is_users or native_base(kind) is not object:
+        is_plain_python = is_users or not native_code.has_native_code(
+            origins.package_of(kind.__module__)
+        )
+        if pickler.is_message or not is_plain_python or native_base(kind) is not object:
             raise
         return reduce_bare(pickler, value)
     if isinstance(reduction, str):

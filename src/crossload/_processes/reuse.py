@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from .._inspection import origins
+from .._inspection import native_code, origins
 from .._library_state import guesses
 from . import hazards
 
@@ -106,7 +106,7 @@ class Reuse:
             seen.add(package)
             if package in sys.stdlib_module_names:
                 continue
-            if guesses.has_native_code(package):
+            if native_code.has_native_code(package):
                 return package
             if origins.of_module(package) is origins.Origin.LIBRARY:
                 pending += _packages_used_by(package)

@@ -11,7 +11,7 @@ import weakref
 from typing import Any, NoReturn
 
 import torch
-from torch.utils.data import IterableDataset, _utils
+from torch.utils.data import IterableDataset, _utils, dataloader
 
 from .._multiprocessing.context import Context
 from .._notices import announce
@@ -21,7 +21,9 @@ from .._processes.methods import Method
 from .._workers.group import Policy, WorkerGroup
 from .._workers.worker import Endpoint, Job
 from . import worker_loop
+from .dispatch import Dispatcher
 from .entry import Pid, starts
+from .meters import meters
 
 _EXPECTED_IN_ITERATOR = {
     "Queue",
@@ -79,6 +81,23 @@ def _transformers_chose_fork() -> bool:
     return "transformers.trainer" in sys.modules
 
 
+def _watch_for_last_task(iterator: Any, group: WorkerGroup) -> None:
+    """Only torch's own iterator is known to end when its sampler does."""
+    if type(iterator) is not dataloader._MultiProcessingDataLoaderIter:
+        return
+    reference = weakref.ref(iterator)  # A cycle would keep abandoned workers alive.
+
+    def next_index() -> Any:
+        owner: Any = reference()
+        try:
+            return type(owner)._next_index(owner)
+        except StopIteration:
+            group.let_go()
+            raise
+
+    iterator._next_index = next_index
+
+
 class _LoaderContext:
     def __init__(self, loader: Any, iterator: Any, chosen: Any) -> None:
         self._chosen, self._size, self._timeout = chosen, loader.num_workers, loader.timeout
@@ -92,6 +111,10 @@ class _LoaderContext:
         self.group: WorkerGroup | None = None
         self._jobs: list[Job] = []
         self._queues = 0
+        self.meter = meters.of(iterator)
+        self.dispatcher: Dispatcher | None = vars(loader).get("_crossload_dispatcher")
+        if self.dispatcher:
+            self.dispatcher.base_seed = iterator._base_seed
 
     def Queue(self) -> Any:
         """The first is for results; then each worker has one."""
@@ -114,6 +137,7 @@ class _LoaderContext:
             inbox,
             outbox,
             self._is_batched and worker_loop.loads_one_by_one(self._roots["dataset"]),
+            self.meter.number if self.meter else None,
         )
         self._jobs.append(Job(worker_loop.run, (plan, *arguments), self._roots))
         return _Process(self, len(self._jobs) - 1)
@@ -132,9 +156,13 @@ class _LoaderContext:
         policy = Policy("DataLoader worker", describe, _NO_REPLAY if is_stream else "")
         policy = policy._replace(stock_words=worker_loop.stock_words)
         self.group = WorkerGroup(self._jobs, method, policy, threaded=self.is_pinning)
-        self.group.start()
+        if self.dispatcher:
+            self.dispatcher.group = self.group
+        self.group.start(self.dispatcher.count if self.dispatcher else self._size)
         if self._is_persistent:
             self.group.will_have_epochs()
+        elif not is_stream and (iterator := self.iterator()) is not None:
+            _watch_for_last_task(iterator, self.group)
         if self.is_pinning and self._timeout:  # torch then times the pinning thread's queue.
             self.group.await_start()
 
@@ -162,6 +190,9 @@ class _Part:
 
 class _Tasks(_Part):
     def put(self, task: Any) -> None:
+        if dispatcher := self._context.dispatcher:
+            dispatcher.put(self._index, task)
+            return
         if type(task) is _utils.worker._ResumeIteration:
             self._group.begin_epoch(self._index)
         self._group.send(self._index, task)
@@ -195,6 +226,16 @@ class _PinnedFailure:
 class _Results(_Part):
     def put(self, result: Any) -> None:
         self._group.inject(result)
+
+    @property
+    def dispatcher(self) -> Dispatcher | None:
+        return self._context.dispatcher
+
+    def take_in(self) -> None:
+        if not self._context.is_pinning:  # Otherwise the pinning thread does.
+            self._group.count_ready()
+        if meter := self._context.meter:
+            meter.receiving += self._group.take_seconds_receiving()
 
     def qsize(self) -> int:
         return self._group.count_ready()

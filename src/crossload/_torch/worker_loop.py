@@ -1,14 +1,19 @@
 """Around torch's worker loop: faster collation, whole exceptions, and notes on each sample."""
 
 import signal
+import time
 from typing import Any, NamedTuple
 
 from torch._utils import ExceptionWrapper
 from torch.utils.data import Subset, _utils
 
+from .. import _timings
+from .._parcels import remote
 from .._patching.installation import installation
 from .._patching.patches import Scope
 from .._workers.worker import NeedsFreshProcess, Worker, running
+from .stopwatch import stopwatch
+from .task_seeds import Generators
 
 
 class Plan(NamedTuple):
@@ -16,6 +21,7 @@ class Plan(NamedTuple):
     inbox: int  # Positions among the loop's arguments.
     outbox: int
     follows_samples: bool
+    meter: int | None  # The loader's number, if its batches are timed.
 
 
 def is_recognised() -> bool:
@@ -34,7 +40,7 @@ def loads_one_by_one(dataset: Any) -> bool:
 
 def _indices(task: Any) -> Any:
     """torchdata pairs them with a flag."""
-    indices: Any = task[1] if type(task) is tuple else None
+    indices: Any = task[-1] if type(task) is tuple else None
     is_paired = type(indices) is tuple and len(indices) == 2 and type(indices[1]) is bool
     return indices[0] if is_paired else indices
 
@@ -63,12 +69,19 @@ def stock_words(pid: int, code: int) -> str:
 
 
 class _Queues:
-    def __init__(self, worker: Worker, follows_samples: bool) -> None:
-        self._worker, self._follows_samples = worker, follows_samples
+    def __init__(self, worker: Worker, plan: Plan) -> None:
+        self._worker, self._follows_samples, self._meter = worker, plan.follows_samples, plan.meter
+        self._generators: Generators | None = None
         self.close = self.cancel_join_thread = worker.close
 
     def get(self, timeout: float | None = None) -> Any:
         task = self._worker.get(timeout=timeout)
+        if type(task) is tuple and len(task) == 3:  # It has a seed of its own.
+            self._generators = self._generators or Generators(self._worker.job.roots)
+            self._generators.seed(task[1])
+            task = task[0], task[2]
+        if self._meter is not None:
+            stopwatch.arm(self._meter, self._worker.index, follows_samples=self._follows_samples)
         if self._follows_samples and type(indices := _indices(task)) is list:
             followed = self._worker.runner.follow(indices)
             return task[0], followed if task[1] is indices else (followed, task[1][1])
@@ -79,7 +92,15 @@ class _Queues:
         if type(data) is ExceptionWrapper and self._worker.runner.is_forked:
             if NeedsFreshProcess.explains(data.exc_msg):
                 self._worker.runner.fail(NeedsFreshProcess())
+        timing = None if self._meter is None else stopwatch.take()
         self._worker.put(result)
+        if timing is not None:
+            transfer = time.perf_counter() - timing.began - timing.seconds
+            timing = timing._replace(transfer=transfer)
+            if self._worker.runner.is_separate and remote.parent is not None:
+                remote.parent.tell(_timings.deliver, timing)
+            else:
+                _timings.deliver(timing)
 
 
 def unless_ours(original: Any, *args: Any) -> None:
@@ -97,7 +118,9 @@ def unless_inline(original: Any, *args: Any) -> None:
 def run(plan: Plan, *arguments: Any) -> None:
     worker = arguments[plan.inbox]
     installation.engage(Scope.WORKER)
-    queues = _Queues(worker, plan.follows_samples)
+    if plan.meter is not None:
+        installation.engage(Scope.MEASURING)
+    queues = _Queues(worker, plan)
     try:
         plan.loop(
             *(queues if i in (plan.inbox, plan.outbox) else a for i, a in enumerate(arguments))

@@ -32,7 +32,7 @@ from .._transport.channel import decode_result
 from .history import TaskHistory, encode
 from .inline_runner import InlineRunner
 from .starter import ProcessStarter
-from .worker import Checkpoint, Job, NeedsFreshProcess
+from .worker import Checkpoint, Job, Leave, NeedsFreshProcess
 
 _RETRIES = 3  # In a row, with no result in between.
 _GRACE_SECONDS = 0.3  # How long stopping waits for work in progress, before it goes on unwatched.
@@ -74,19 +74,26 @@ class WorkerGroup:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._stopped_at: float | None = None
-        self._is_draining = self._was_interrupted = False
+        self._is_draining = self._was_interrupted = self._has_epochs = False
+        self._is_letting_go = False
+        self._leaving: list[WorkerProcess] = []  # They are done, and have not been waited for.
+        self._seconds_receiving = 0.0
         self.failure: BaseException | None = None
 
-    def start(self) -> None:
+    def start(self, count: int) -> None:
         """A failure is kept for `receive`, where no framework hides it behind one of its own."""
         assert self._starter is not None
+        for history in self._histories[count:]:
+            history.is_finished = history.is_dormant = True
         try:
-            started = self._starter.start(self._policy.noun)
+            started = self._starter.start(self._policy.noun, count)
             self._processes.update((process.link, process) for process in started)
             for position, process in enumerate(started):
-                self._assign(process, range(position, len(self._jobs), len(started)))
+                self._assign(process, range(position, count, len(started)))
             if not started:
-                self._inline = InlineRunner(self._jobs, self._deliver, self._finish, self._fail)
+                self._inline = InlineRunner(
+                    self._jobs[:count], self._deliver, self._finish, self._fail
+                )
                 return
             self._starter.keep_spare()
             if any(process.is_fresh and not process.is_warm for process in started):
@@ -113,6 +120,41 @@ class WorkerGroup:
                 )
         if self._stopped_at is not None:
             process.link.send(protocol.STOP)
+
+    def add(self, index: int) -> bool:
+        """Start a dormant worker, if it can be given what the first ones started from."""
+        starter, history = self._starter, self._histories[index]
+        if starter is None or self._inline or self._stopped_at is not None or self.failure:
+            return False
+        if (
+            self._is_letting_go
+            or starter.doubt()
+            or (history.not_replayable and starter.method is not Method.FORK)
+        ):
+            return False
+        with self._lock:
+            try:
+                process = starter.replacement()
+            except OSError:
+                return False
+            history.is_finished = history.is_dormant = False
+            self._assign(process, [index])
+            if self._has_epochs and not history.not_replayable:
+                self.send(index, Checkpoint(b""))
+        self._waiter.wake()
+        return True
+
+    def answers_of(self, index: int) -> int:
+        return self._histories[index].answers
+
+    def is_still_starting(self, index: int) -> bool:
+        """A forked or a warm process is as good as ready."""
+        process = self._histories[index].process
+        return process in self._starting and process.is_fresh and not process.is_warm
+
+    def take_seconds_receiving(self) -> float:
+        seconds, self._seconds_receiving = self._seconds_receiving, 0.0
+        return seconds
 
     def pid_of(self, index: int) -> int:
         process = self._histories[index].process
@@ -142,8 +184,17 @@ class WorkerGroup:
         if not self._inline and history.begin_checkpoint():
             self.send(index, Checkpoint())
 
+    def let_go(self) -> None:
+        """A large process is slow to exit. Forked ones do so while the last batches are used."""
+        if self._starter and self._starter.method is Method.FORK and not self._inline:
+            if not self._is_letting_go:
+                self._is_letting_go = True
+                for index in range(len(self._jobs)):
+                    self.send(index, Leave())
+
     def will_have_epochs(self) -> None:
         """Before any task: each worker notes the state that its checkpoints are measured from."""
+        self._has_epochs = True
         for index, history in enumerate(self._histories):
             if not self._inline and not history.not_replayable:
                 self.send(index, Checkpoint(b""))
@@ -210,7 +261,9 @@ class WorkerGroup:
         if kind == protocol.RESULT:
             index, places, body = protocol.unpack_frame(frame.payload, protocol.PLACE)
             if self._stopped_at is None and self.failure is None:
+                began = time.perf_counter()
                 self._deliver(index, decode_result(process.slabs, places, body))
+                self._seconds_receiving += time.perf_counter() - began
             else:
                 for place in places:
                     process.slabs.skip(place)
@@ -238,6 +291,7 @@ class WorkerGroup:
     def _deliver(self, index: int, result: Any) -> None:
         history = self._histories[index]
         history.delivered, history.deaths = history.delivered + 1, 0
+        history.answers += 1
         self._results.append(result)
 
     def _finish(self, index: int) -> None:
@@ -291,6 +345,8 @@ class WorkerGroup:
         self._remove(process)
         if reusable:
             idle.give_back(process)
+        elif self._is_letting_go and grace and self._stopped_at is None:
+            self._leaving.append(process)
         else:
             process.end(grace)
         for index in self._workers_in(process):
@@ -386,6 +442,8 @@ class WorkerGroup:
                     link.send(protocol.STOP)
 
     def join(self, index: int, timeout: float | None = None) -> None:
+        while self._leaving:
+            self._leaving.pop().end(_DRAIN_SECONDS)
         if self.failure is not None:
             self.kill()
         if self._stopped_at is None:
@@ -438,12 +496,17 @@ class WorkerGroup:
             children.winding_down.append(thread)
 
     def is_alive(self, index: int) -> bool:
+        if self._histories[index].is_dormant or self._is_letting_go:
+            if self._stopped_at is None:
+                return self.failure is None
         return not self._is_draining and not self.is_finished(index)
 
     def kill(self) -> None:
         if os.getpid() != self._pid:
             return
         with self._lock:
+            while self._leaving:
+                self._leaving.pop().end()
             for process in list(self._processes.values()):
                 process.child.kill()
             for process in list(self._processes.values()):

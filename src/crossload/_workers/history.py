@@ -33,7 +33,9 @@ class TaskHistory:
         self.tasks: list[bytes] = []  # Its tasks. Only the last few, once there can be no replay.
         self.delivered = 0  # Results of the tasks in the history.
         self.deaths = 0  # Since its last result.
+        self.answers = 0  # All of its results.
         self.is_finished = False
+        self.is_dormant = False  # It may be started later, and counts as finished until then.
         self.not_replayable = not_replayable  # Why, if so.
         self._forgotten = 0  # Tasks that its process took and that are no longer in the history.
         self._checkpoint_at: int | None = None

@@ -56,13 +56,14 @@ class ProcessStarter:
         if self._packed:
             self._packed.parcels[0].close_attached()
 
-    def start(self, noun: str) -> list[WorkerProcess]:
+    def start(self, noun: str, wanted: int) -> list[WorkerProcess]:
         """Processes, not yet assigned any workers. There may be none at all."""
         idle.refuse_at_top_level()
         idle.await_stopped_jobs()
-        wanted = len(self._jobs)
         room = self._room(wanted)
         started: list[WorkerProcess] = []
+        if self.method is Method.FORK and 0 < room.amount < wanted:
+            baseline.libraries.start()  # Once here, rather than in each that shares.
         try:
             self._add(room.amount, started)
         except OSError as error:
@@ -125,8 +126,6 @@ class ProcessStarter:
 
     def _add(self, count: int, started: list[WorkerProcess]) -> None:
         if self.method is Method.FORK and count:
-            if count < len(self._jobs):
-                baseline.libraries.start()  # Once here, rather than in each that shares.
             self._fork(count, started)
             return
         for _ in range(count):

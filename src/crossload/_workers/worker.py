@@ -39,6 +39,10 @@ class Checkpoint(NamedTuple):
     states: bytes | None = None  # Empty: nothing has changed yet.
 
 
+class Leave:
+    """The last task of a worker that will get no more, though the job goes on."""
+
+
 class NeedsFreshProcess(CrossloadError):
     """From a forked worker that needed an accelerator which its parent had already started."""
 
@@ -82,6 +86,7 @@ class Worker:
         self.index, self.job, self.runner, self._held_back = index, job, runner, held_back
         self.tasks: collections.deque[Any] = collections.deque()
         self.taken = 0
+        self._is_leaving = False
         self._first_state: JobState | None = None
 
     def run(self) -> None:
@@ -97,6 +102,9 @@ class Worker:
             self.taken += 1
             self.runner.begin(self)
             task = pickle.loads(self.tasks.popleft())
+            if type(task) is Leave:
+                self._is_leaving = True
+                return None
             if type(task) is not Checkpoint:
                 return task
             self._checkpoint(task.states)
@@ -117,7 +125,7 @@ class Worker:
             self.runner.deliver(self, result)
 
     def is_set(self) -> bool:
-        return self.runner.is_stopped
+        return self.runner.is_stopped or self._is_leaving
 
     def close(self) -> None:
         """There is no feeder thread to stop."""

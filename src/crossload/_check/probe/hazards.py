@@ -53,6 +53,10 @@ def _sample(tensor: Any) -> str:
     return batches.field(flat[:: max(len(flat) // _SAMPLED_ELEMENTS, 1)])["digest"]
 
 
+def holds_shared_tensor(roots: Mapping[str, Any]) -> bool:
+    return any(is_a(value, "torch", "Tensor") and value.is_shared() for value, _ in _nearby(roots))
+
+
 class Traps:
     """Set before one pass over a loader, and looked at as its batches arrive."""
 

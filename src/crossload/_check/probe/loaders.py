@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from ..._inspection import locate
 from ..._patching.hooks import ImportHooks
 from ..._patching.patches import wrap
-from . import batches, hazards, pickling, state
+from . import batches, hazards, pickling, places, state
 from .journal import record, record_error
 
 _PASSES = 4  # Of each loader. Later epochs seldom show anything new.
@@ -123,12 +123,20 @@ class Watcher:
         if self._may_stop and self._is_scripts_own() and not hasattr(sys, "last_value"):
             self._stop()
 
+    def _is_worth_second_epoch(self, loader: Any) -> bool:
+        """It shows what workers leave behind, which without fork takes a shared tensor."""
+        is_slow = places.PLACES.get(os.environ[places.VARIABLE], places.HOME).method != "fork"
+        is_cheap = self._plan["cured"] or loader.persistent_workers or not is_slow
+        return is_cheap or hazards.holds_shared_tensor(roots_of(loader))
+
     def _stop(self) -> NoReturn:
         self._may_stop = False
         where = locate.users_line()
         for loader, known in list(self._known.items()):
             try:
-                for _ in range(2):  # What workers leave behind shows only in the second epoch.
+                for _ in itertools.islice(loader, batches_to_compare(loader)):
+                    pass
+                if self._is_worth_second_epoch(loader):
                     for _ in itertools.islice(loader, batches_to_compare(loader)):
                         pass
             except Exception as error:

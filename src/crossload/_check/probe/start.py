@@ -16,6 +16,7 @@ import sys
 import time
 from typing import Any
 
+from ... import _options
 from ..._inspection import locate
 from ..._patching.hooks import ImportHooks
 from ..._patching.patches import wrap
@@ -61,6 +62,13 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
 
     wrap(sys, "excepthook", note_error)
     hooks.after("torch", _seed_at_import)
+    if _options.current().cuda_as and not plan["cured"]:
+        from ..._install import engage_options
+
+        engage_options()
+    elif plan["examine"]:
+        hooks.after("torch.cuda", lambda m: m._queued_calls.append((_note_cuda, [])))
+    hooks.after("multiprocessing.popen_forkserver", lambda _: record("fork server"))
     if plan["examine"]:
         hooks.after("logging", lambda m: wrap(m.Logger, "handle", functools.partial(_log, top)))
     hooks.after("transformers.trainer", lambda m: wrap(m.Trainer, "__init__", _note_trainer))
@@ -82,6 +90,10 @@ def _log(top: int | None, original: Any, logger: Any, entry: Any) -> None:
     if os.getpid() != top:
         _record_once("worker logged")
     original(logger, entry)
+
+
+def _note_cuda() -> None:
+    record("used cuda")
 
 
 def _seed_at_import(torch: Any) -> None:

@@ -6,6 +6,7 @@ import gc
 import queue
 import struct
 import threading
+import types
 import weakref
 from typing import Any
 
@@ -163,3 +164,12 @@ def _reduce_count(pickler: Pickler, counter: Any) -> Reduction:
     import ast
 
     return type(counter), ast.literal_eval(f"({repr(counter).partition('(')[2][:-1]},)")
+
+
+@reduces(types.BuiltinFunctionType)
+def _reduce_native_function(pickler: Pickler, function: Any) -> Reduction:
+    """One that is bound to an object is left behind with that object."""
+    owner = function.__self__
+    if owner is None or isinstance(owner, types.ModuleType | type) or pickler.is_message:
+        return instances.reduce_as_asked(pickler, function)
+    return instances.guarded(function.__reduce__(), type(function))

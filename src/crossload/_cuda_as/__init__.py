@@ -1,0 +1,1 @@
+"""`--cuda-as`: every request for CUDA goes to another device. `targets` lists the changes."""

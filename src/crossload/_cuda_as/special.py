@@ -1,0 +1,72 @@
+"""The changes that are more than a wrapper. Each returns what undoes it."""
+
+import contextlib
+import functools
+from typing import Any
+
+import torch
+
+from .._inspection import origins
+from .._patching import native_types
+from .._patching.patches import Undo, replace, wrap
+from . import tensors
+from .target import asker, is_asked_by_torch, target
+
+
+def factory(path: str) -> Undo:
+    """It keeps its public name, by which it is pickled."""
+    package, _, name = f"torch.{path}".rpartition(".")
+    owner = origins.import_module(package)
+    undo = wrap(owner, name, tensors.make)
+    getattr(owner, name).__module__, getattr(owner, name).__qualname__ = package, name
+    return undo
+
+
+def typed_constructor(name: str) -> Undo:
+    on_cpu = getattr(torch, f"{name}Tensor")
+    members = {"on_cpu": on_cpu, "dtype": on_cpu.dtype, "is_cuda": True, "__module__": "torch.cuda"}
+    kind = tensors.TypedConstructor(f"{name}Tensor", (), members)
+    return replace(torch.cuda, kind.__name__, kind)
+
+
+def is_cuda() -> Undo:
+    """Only the script is told yes: a library asks in order to choose a kernel."""
+    real = torch._C.TensorBase.is_cuda
+
+    def get(tensor: Any) -> bool:
+        if origins.is_users_namespace(asker()):
+            return target.is_at(tensor.device)
+        return bool(real.__get__(tensor))
+
+    return replace(torch.Tensor, "is_cuda", property(get))
+
+
+def devices() -> Undo:
+    """`torch.device("cuda")` stays what it is, and equals the device that its tensors are on."""
+    target.forget()
+
+    def new(original: Any, *args: Any, **kwargs: Any) -> Any:
+        is_index = len(args) == 1 and type(args[0]) is int and not kwargs
+        return original("cuda", args[0]) if is_index else original(*args, **kwargs)
+
+    def compare(is_equal: bool, original: Any, one: Any, other: Any) -> Any:
+        answer = original(one, other)
+        if type(other) is not torch.device or answer is is_equal:
+            return answer
+        is_same = {one.type, other.type} == {"cuda", target.type} and not is_asked_by_torch()
+        return is_equal if is_same else answer
+
+    undo = contextlib.ExitStack()
+    undo.callback(native_types.wrap_new(torch.device, new))
+    undo.callback(wrap(torch.device, "__eq__", functools.partial(compare, True)))
+    undo.callback(wrap(torch.device, "__ne__", functools.partial(compare, False)))
+    return undo.close
+
+
+def generators() -> Undo:
+    def new(original: Any, device: Any = "cpu") -> Any:
+        moved = target.translate(device)
+        has_own = moved is device or target.module is not None
+        return original(moved if has_own else "cpu")
+
+    return native_types.wrap_new(torch.Generator, new)

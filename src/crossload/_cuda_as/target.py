@@ -1,0 +1,93 @@
+"""The device that stands in for CUDA, and what it can do."""
+
+import functools
+import os
+import sys
+from typing import Any
+
+import torch
+
+from .. import _options
+from .._inspection import origins
+from .._notices import announce
+
+
+class Target:
+    """One for the process, read from its options at first use. A forked child keeps it."""
+
+    def __init__(self) -> None:
+        self.index = 0  # What the script has made its current CUDA device.
+        self.forget()
+
+    def forget(self) -> None:
+        self.name = _options.current().cuda_as or "cpu"
+        self.type = self.name.partition(":")[0]
+        self.has_float64 = self.type != "mps"
+        self._is_announced = False
+
+    @property
+    def module(self) -> Any:
+        """Such as `torch.mps`, if it has one."""
+        return getattr(torch, self.type, None) if self.type != "cpu" else None
+
+    def announce(self) -> None:
+        if not self._is_announced and not torch.compiler.is_compiling():
+            self._is_announced = True
+            if not _is_another_rank():
+                announce("cuda as", f"what the script asks of CUDA runs on {self.name}")
+
+    def translate(self, device: Any) -> Any:
+        """Anything but a request for CUDA is returned as it is."""
+        kind = type(device)
+        if kind is str:
+            is_cuda = device == "cuda" or device.startswith("cuda:")
+        else:
+            is_cuda = kind is int or (kind is torch.device and device.type == "cuda")
+        if not is_cuda:
+            return device
+        self.announce()
+        return self.name
+
+    def is_at(self, device: Any) -> bool:
+        return str(device).partition(":")[0] == self.type
+
+    def synchronize(self) -> None:
+        if wait := getattr(self.module, "synchronize", None):
+            wait()
+        elif lazy := sys.modules.get("torch._lazy") if self.type == "lazy" else None:
+            lazy.mark_step()
+            lazy.wait_device_ops()
+
+    def narrowed(self) -> Any:
+        announce("float64", f"{self.type} has no float64, so such tensors are float32 there")
+        return torch.float32
+
+
+def _is_another_rank() -> bool:
+    distributed = torch.distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return bool(distributed.get_rank())
+    return os.environ.get("LOCAL_RANK", "0") not in ("0", "-1")
+
+
+def asker() -> dict[str, Any]:
+    """The globals of whoever called into crossload.
+
+    torch's own code must see the machine as it is: it would go on to call CUDA's native functions.
+    """
+    frame: Any = sys._getframe(2)
+    while frame.f_back and _is_ours(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame.f_globals
+
+
+@functools.lru_cache(maxsize=512)
+def _is_ours(module: Any) -> bool:
+    return origins.package_of(module) == "crossload"
+
+
+def is_asked_by_torch() -> bool:
+    return origins.package_of(asker().get("__name__")) == "torch"
+
+
+target = Target()

@@ -1,0 +1,81 @@
+"""What `--cuda-as` changes: a target, its action in this package, and the action's arguments.
+
+The functions that take a device are wrapped one by one. A function mode would see them all, but it
+slows every other operation too, and holds only in the thread that entered it.
+"""
+
+_FACTORIES = """
+    arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_permuted
+    empty_strided eye full full_like hamming_window hann_window kaiser_window linspace logspace
+    normal ones ones_like rand rand_like randint randint_like randn randn_like randperm range
+    scalar_tensor sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor sparse_coo_tensor
+    sparse_csc_tensor sparse_csr_tensor tensor tril_indices triu_indices zeros zeros_like
+    fft.fftfreq fft.rfftfreq nested.nested_tensor nested.as_nested_tensor
+"""
+_METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
+_OF_RANDOM = """
+    manual_seed manual_seed_all seed seed_all initial_seed
+    get_rng_state get_rng_state_all set_rng_state set_rng_state_all
+"""
+_OF_MEMORY = """
+    empty_cache reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached
+    reset_accumulated_memory_stats set_per_process_memory_fraction mem_get_info
+    memory_allocated max_memory_allocated memory_reserved max_memory_reserved
+    memory_cached max_memory_cached memory_stats memory_summary memory_snapshot
+"""
+_RUNTIME = f"""
+    is_available is_initialized init device_count current_device set_device synchronize
+    get_device_name get_device_capability get_device_properties is_bf16_supported
+    can_device_access_peer get_arch_list ipc_collect set_sync_debug_mode utilization
+    current_stream default_stream set_stream stream is_current_stream_capturing
+    nvtx.range_push nvtx.range_pop nvtx.mark nvtx.range_start nvtx.range_end
+    {_OF_RANDOM} {_OF_MEMORY}
+"""
+_ONLY_ON_CUDA = "CUDAGraph.__new__ graph.__init__ make_graphed_callables graph_pool_handle cudart"
+_GROUPS = ("torch.distributed", "torch.distributed.distributed_c10d")
+TYPED = "Double Float Half BFloat16 Long Int Short Char Byte Bool".split()
+IMPORTED_LATER = ("torch.utils._device", "transformers")
+
+ALL: list[tuple[str, ...]] = [
+    *((f"torch:{name}", "special:factory", name) for name in _FACTORIES.split()),
+    *((f"torch:Tensor.{name}", "tensors:make") for name in _METHODS.split()),
+    *((f"torch:cuda.{name}Tensor", "special:typed_constructor", name) for name in TYPED),
+    *((f"torch:cuda.{name}", "runtime:answer", name) for name in _RUNTIME.split()),
+    *((f"torch:cuda.memory.{name}", "runtime:answer", name) for name in _OF_MEMORY.split()),
+    *((f"torch:cuda.random.{name}", "runtime:answer", name) for name in _OF_RANDOM.split()),
+    *((f"torch:cuda.{name}", "runtime:refuse", name) for name in _ONLY_ON_CUDA.split()),
+    ("torch:Tensor.to", "tensors:to"),
+    ("torch:Tensor.cuda", "tensors:cuda"),
+    ("torch:Tensor.type", "tensors:as_type"),
+    ("torch:Tensor.double", "tensors:double"),
+    ("torch:Tensor.pin_memory", "tensors:pin_memory"),
+    ("torch:Tensor.record_stream", "tensors:record_stream"),
+    ("torch:Tensor.is_cuda", "special:is_cuda"),
+    ("torch:_C._nn._parse_to", "tensors:parse_to"),
+    ("torch:set_default_tensor_type", "tensors:set_default_type"),
+    ("torch.utils._device:DeviceContext.__init__", "tensors:default_device"),
+    ("torch.utils._device:_device_constructors", "tensors:constructors"),
+    ("torch:device.__new__", "special:devices"),
+    ("torch:Generator.__new__", "special:generators"),
+    ("torch:cuda.Stream.__new__", "streams:new_stream"),
+    ("torch:cuda.Event.__new__", "streams:new_event"),
+    ("torch:cuda.device.__init__", "runtime:init_context"),
+    ("torch:cuda.device.__enter__", "runtime:enter_context"),
+    ("torch:cuda.device.__exit__", "runtime:exit_context"),
+    ("torch:serialization.default_restore_location", "checkpoints:restore_location"),
+    ("torch:storage._StorageBase.cuda", "checkpoints:storage_to_cuda"),
+    ("torch:_utils._rebuild_tensor", "checkpoints:rebuild_tensor"),
+    ("torch:jit.load", "checkpoints:load_script"),
+    ("torch:jit._builtins._find_builtin", "scripting:find_builtin"),
+    ("torch:jit.script", "scripting:script"),
+    ("torch:amp.autocast.__init__", "training:init_autocast"),
+    ("torch:amp.GradScaler.__init__", "training:init_scaler"),
+    ("torch:optim.Optimizer.__init__", "training:init_optimizer"),
+    ("torch:nn.DataParallel.__init__", "training:init_data_parallel"),
+    ("torch:nn.parallel.DistributedDataParallel.__init__", "training:init_distributed"),
+    *((f"{module}:init_process_group", "training:make_group", "0") for module in _GROUPS),
+    *((f"{module}:new_group", "training:make_group", "2") for module in _GROUPS),
+    *((f"{module}:barrier", "training:barrier") for module in _GROUPS),
+    ("torch.distributed:is_nccl_available", "training:has_nccl"),
+    ("transformers.training_args:TrainingArguments.__post_init__", "training:finish_arguments"),
+]

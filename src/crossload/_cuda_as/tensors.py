@@ -1,0 +1,124 @@
+"""Tensors that are made on CUDA, or moved there."""
+
+import functools
+import inspect
+from typing import Any
+
+import torch
+
+from .target import target
+
+_PREFIX = "torch.cuda."
+
+
+def _is_too_wide(dtype: Any, device: Any) -> bool:
+    return dtype is torch.float64 and not target.has_float64 and target.is_at(device)
+
+
+def make(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if "device" in kwargs:
+        device = kwargs["device"] = target.translate(kwargs["device"])
+        if not target.has_float64 and target.is_at(device):
+            given = kwargs.get("dtype") or (getattr(args[0], "dtype", None) if args else None)
+            if str(given).endswith("float64"):  # NumPy's too.
+                kwargs["dtype"] = target.narrowed()
+    if kwargs.get("pin_memory") and not _can_pin():
+        kwargs["pin_memory"] = False
+    return original(*args, **kwargs)
+
+
+def _can_pin() -> bool:
+    return target.type != "mps" and target.module is not None
+
+
+def to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args:
+        args = (target.translate(args[0]), *args[1:])
+    elif "device" in kwargs:
+        kwargs["device"] = target.translate(kwargs["device"])
+    if not target.has_float64:
+        device, dtype, non_blocking, _ = torch._C._nn._parse_to(
+            *args, **{name: value for name, value in kwargs.items() if name != "copy"}
+        )
+        if _is_too_wide(dtype or tensor.dtype, device or tensor.device):
+            narrow = target.narrowed()
+            return original(tensor, device, narrow, non_blocking, kwargs.get("copy", False))
+    return original(tensor, *args, **kwargs)
+
+
+def parse_to(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """How a module reads the arguments of its own `to`."""
+    if "device" in kwargs:
+        kwargs["device"] = target.translate(kwargs["device"])
+    return original(*map(target.translate, args[:1]), *args[1:], **kwargs)
+
+
+def cuda(
+    original: Any, tensor: Any, device: Any = None, non_blocking: bool = False, **kw: Any
+) -> Any:
+    return tensor.to("cuda", non_blocking=non_blocking, **kw)
+
+
+def double(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_too_wide(torch.float64, tensor.device):
+        return tensor.to(target.narrowed())
+    return original(tensor, *args, **kwargs)
+
+
+def pin_memory(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Pinning copies, so what is done to the result must not reach the original."""
+    return original(tensor) if _can_pin() else tensor.clone()
+
+
+def record_stream(original: Any, tensor: Any, stream: Any) -> None:
+    """There is one queue, so no memory is reused too early."""
+
+
+class TypedConstructor(type):
+    """The metaclass of what takes the place of `torch.cuda.FloatTensor` and its kin."""
+
+    on_cpu: Any
+    dtype: Any
+
+    def __call__(cls, *args: Any, device: Any = None) -> Any:
+        is_tensor = len(args) == 1 and isinstance(args[0], torch.Tensor)
+        return (args[0] if is_tensor else cls.on_cpu(*args)).to("cuda", cls.dtype)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        is_tensor = isinstance(value, torch.Tensor)
+        return is_tensor and value.dtype is cls.dtype and target.is_at(value.device)
+
+
+def _cuda_dtype(kind: Any) -> Any:
+    """That of a CUDA tensor type, given as a class or by name."""
+    name = kind if isinstance(kind, str) else ""
+    if isinstance(kind, type):
+        name = f"{kind.__module__}.{kind.__name__}"
+    is_cuda = name.startswith(_PREFIX)
+    return getattr(torch, name.removeprefix(_PREFIX)).dtype if is_cuda else None
+
+
+def as_type(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if dtype := _cuda_dtype(args[0] if args else kwargs.get("dtype")):
+        return tensor.to("cuda", dtype)
+    return original(tensor, *args, **kwargs)
+
+
+def set_default_type(original: Any, kind: Any) -> None:
+    dtype = _cuda_dtype(kind)
+    if dtype is None:
+        original(kind)
+    else:
+        torch.set_default_dtype(target.narrowed() if _is_too_wide(dtype, target.name) else dtype)
+    if target.type != "cpu":
+        torch.set_default_device(None if dtype is None else "cuda")
+
+
+def default_device(original: Any, context: Any, device: Any) -> None:
+    original(context, target.translate(device))
+
+
+@functools.cache
+def constructors(original: Any) -> set[Any]:
+    """A default device is given to the native functions, whichever torch has listed."""
+    return {*original(), *map(inspect.unwrap, original())}

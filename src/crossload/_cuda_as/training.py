@@ -1,0 +1,103 @@
+"""Mixed precision, optimizers, and training on several devices."""
+
+import inspect
+import sys
+from typing import Any
+
+import torch
+
+from .._notices import announce
+from .target import is_asked_by_torch, target
+
+
+def _has_autocast() -> bool:
+    return bool(torch.amp.is_autocast_available(target.type))
+
+
+def init_autocast(
+    original: Any,
+    context: Any,
+    device_type: Any,
+    dtype: Any = None,
+    enabled: bool = True,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    if device_type == "cuda" or str(device_type).startswith("cuda:"):
+        target.announce()
+        device_type, dtype = target.type, dtype or torch.float16
+        # On a CPU, float16 is many times slower than float32, and some operators lack it.
+        if not _has_autocast() or (device_type == "cpu" and dtype is not torch.bfloat16):
+            if enabled and dtype is not torch.float32 and not torch.compiler.is_compiling():
+                name = str(dtype).removeprefix("torch.")
+                announce(f"autocast {name}", f"autocast to {name} runs in float32 on {target.type}")
+            device_type, dtype, enabled = "cpu", None, False
+    original(context, device_type, dtype, enabled, *args, **kwargs)
+
+
+def init_scaler(
+    original: Any, scaler: Any, device: Any = "cuda", *args: Any, **kwargs: Any
+) -> None:
+    """It goes on scaling where it can, so that its state in a checkpoint is what a GPU expects."""
+    moved = target.translate(device)
+    original(scaler, device if moved is device else target.type, *args, **kwargs)
+    if moved is not device and not _has_autocast():
+        scaler._enabled = False
+
+
+def init_optimizer(original: Any, optimizer: Any, params: Any, defaults: dict[str, Any]) -> None:
+    """Both options choose a kernel, and change no result."""
+    kernels = vars(sys.modules["torch.optim.optimizer"])
+    for option, devices in (
+        ("fused", kernels.get("_get_fused_kernels_supported_devices")),
+        ("capturable", kernels.get("_get_capturable_supported_devices")),
+    ):
+        if defaults.get(option) and devices and target.type not in devices():
+            defaults[option] = False
+    original(optimizer, params, defaults)
+
+
+def init_data_parallel(original: Any, wrapper: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    """One device takes the whole batch."""
+    torch.nn.Module.__init__(wrapper)
+    wrapper.module, wrapper.device_ids = module.to("cuda"), []
+
+
+def init_distributed(original: Any, *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(original).bind(*args, **kwargs)
+    call.arguments.update(device_ids=None, output_device=None)
+    original(*call.args, **call.kwargs)
+
+
+def _backend(asked: Any) -> Any:
+    if asked is not None and "nccl" not in str(asked).lower():
+        return asked
+    target.announce()
+    return torch.distributed.Backend.default_device_backend_map.get(target.type, "gloo")
+
+
+def make_group(position: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    at = int(position)
+    kwargs.pop("device_id", None)
+    if len(args) > at:
+        args = (*args[:at], _backend(args[at]), *args[at + 1 :])
+    elif kwargs.get("backend") is not None or not at:
+        kwargs["backend"] = _backend(kwargs.get("backend"))
+    return original(*args, **kwargs)
+
+
+def barrier(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    kwargs.pop("device_ids", None)
+    return original(*args[:2], **kwargs)
+
+
+def has_nccl(original: Any) -> bool:
+    return bool(original()) if is_asked_by_torch() else True
+
+
+def finish_arguments(original: Any, arguments: Any) -> None:
+    """The Trainer refuses TF32 without an NVIDIA GPU. Elsewhere float32 is computed in full."""
+    if getattr(arguments, "tf32", None):
+        announce("tf32", f"TF32 runs in float32 on {target.type}")
+        arguments.tf32 = None
+    original(arguments)

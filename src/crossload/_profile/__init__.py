@@ -1,0 +1,1 @@
+"""`crossload profile`. `recording` runs inside the script; the rest reads what it wrote."""

@@ -1,0 +1,48 @@
+"""Under `--workers`: give each task its own seed, and to whichever worker has the least to do."""
+
+from typing import Any
+
+from torch.utils.data import _utils
+
+from .._workers.group import WorkerGroup
+from .task_seeds import seed_of
+
+
+class Dispatcher:
+    """For one iterator. torch is told of as many workers as there may come to be."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count  # Workers that have been started.
+        self.group: WorkerGroup | None = None
+        self.base_seed = self._epoch = self._turn = 0
+        self._sent: dict[int, int] = dict.fromkeys(range(count), 0)
+
+    def grow_to(self, count: int) -> None:
+        while self.group and self.count < count and self.group.add(self.count):
+            self._sent[self.count] = 0
+            self.count += 1
+
+    def put(self, index: int, task: Any) -> None:
+        group = self.group
+        assert group is not None
+        if type(task) is tuple:
+            index = self._least_busy(group)
+            task = (task[0], seed_of(self.base_seed, self._epoch, task[0]), task[1])
+        elif type(task) is _utils.worker._ResumeIteration:
+            self._epoch += index == 0
+            if index >= self.count:
+                return group.inject((task, None))
+            group.begin_epoch(index)
+        if index < self.count:
+            self._sent[index] += 1
+            group.send(index, task)
+        return None
+
+    def _least_busy(self, group: WorkerGroup) -> int:
+        def backlog(index: int) -> tuple[bool, int, int]:
+            unanswered = self._sent[index] - group.answers_of(index)
+            return group.is_still_starting(index), unanswered, (index - self._turn) % self.count
+
+        chosen = min(range(self.count), key=backlog)
+        self._turn = chosen + 1
+        return chosen
