@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import io
 import multiprocessing
@@ -19,6 +20,7 @@ from . import _os
 from ._errors import CarryError
 from ._multiprocessing import pool_workers
 from ._parent_state.receiver import StateReceiver
+from ._pickling import standins
 from ._pickling.receiving import receiving
 from ._processes import idle, output, progress
 from ._processes.children import children
@@ -174,6 +176,7 @@ class _Server:
                 misuses: list[CarryError] = []
                 receiving.roots, receiving.on_use = pool_workers.roots_of(process), misuses.append
                 pool_workers.equip(process, self._notes)
+                vars(process)["run"] = functools.partial(_run_and_explain, process)
                 code = process._bootstrap(parent_sentinel=self._parent_sentinel)
                 if misuses and not code:  # Its code swallowed the error.
                     traceback.print_exception(misuses[0])
@@ -181,6 +184,16 @@ class _Server:
                 atexit._run_exitfuncs()
         _flush_open_files()
         os._exit(code)
+
+
+def _run_and_explain(process: Any) -> None:
+    del vars(process)["run"]
+    try:
+        process.run()
+    except Exception as error:
+        if misuse := standins.refused_in(error):
+            raise misuse from error
+        raise
 
 
 def _flush_open_files() -> None:

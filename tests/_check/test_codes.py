@@ -38,7 +38,7 @@ if __name__ == "__main__":
         torch._lazy.ts_backend.init()
         data.code, data.lock, data.text = lambda: 0, threading.Lock(), "x" * 20_000_000
         data.remote, data.graph = torch.ones(1, device="lazy"), torch.ones(1, requires_grad=True) * 2
-    DataLoader(data, num_workers=1, collate_fn=collate)
+    loader = DataLoader(data, num_workers=1, collate_fn=collate)
 """,
     ),
     "state-lost-in-pickle shared-tensor-edited memmap-copied startup-every-epoch": (
@@ -55,7 +55,7 @@ if __name__ == "__main__":
     data = Edited()
     data.table, data.scale = torch.ones(4), 2
     data.map = None if SOUND else np.memmap("out", "i8", "w+", shape=4)
-    DataLoader(data, num_workers=1, persistent_workers=SOUND)
+    loader = DataLoader(data, num_workers=1, persistent_workers=SOUND)
 else:
     time.sleep(1)
 """,
@@ -187,7 +187,7 @@ if __name__ == "__main__":
         """
 import torch, torch._lazy.ts_backend
 torch._lazy.ts_backend.init()
-torch.ones(2, device="lazy") @ torch.ones(2, device="lazy" if SOUND else "cpu")
+torch.nn.Linear(2, 2).to("lazy")(torch.ones(1, 2, device="lazy" if SOUND else "cpu"))
 """,
     ),
     "stall": (
@@ -224,6 +224,8 @@ def test_a_code(tmp_path, codes, twin):
     if "torch" in source:
         pytest.importorskip("torch")
     limit = {"SLURM_MEM_PER_NODE": "300"} if codes == "memory-limit" else {}
+    if "hash-seed" in codes and twin == "sound":
+        limit = {"PYTHONHASHSEED": "1"}
     words = ["check", "--json", *flags, write(tmp_path, HEAD + source), twin]
     report = json.loads(crossload(tmp_path, *words, **limit).stdout)
     for place in report["places"]:

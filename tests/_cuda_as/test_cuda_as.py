@@ -53,6 +53,10 @@ def test_a_language_model_in_the_style_of_nanogpt_and_a_gan(script):
         torch.cuda.set_rng_state(state)
         generator = torch.Generator("cuda").manual_seed(0)
         report([is_seeded, second.equal(torch.randn(2, device="cuda")), isinstance(generator, torch.Generator)])
+        kept, weight = torch.zeros(1), torch.ones(1, device="cuda")
+        best = weight.cpu(); weight -= 1; kept.cuda().add_(1)
+        with torch.random.fork_rng(devices=[0]):
+            assert (best.item(), kept.item()) == (1, 0)
         class Block(nn.Module):
             def __init__(self):
                 super().__init__()

@@ -184,3 +184,25 @@ def test_a_flag_of_a_library_that_the_worker_imports_late(script):
         """
     )
     assert script.run().results == [[[7, "Record"]]]
+
+
+def test_workers_that_fetch_several_libraries_changes_at_once(script):
+    for n in range(3):
+        script.write("class Entry:\n    pass\nTABLE = {}", f"site-packages/library{n}.py")
+    script.write(
+        """
+        import mimetypes, multiprocessing
+        sys.path.append(os.path.abspath("site-packages"))
+        def work(_):
+            tables = [__import__(f"library{n}").TABLE for n in range(3)]
+            return [vars(table["entry"]) for table in tables], mimetypes.guess_type("a.zzz")
+        if __name__ == "__main__":
+            mimetypes.add_type("a/z", ".zzz")
+            for n in range(3):
+                library = __import__(f"library{n}")
+                library.TABLE["entry"] = library.Entry()
+                library.TABLE["entry"].n = n
+            with multiprocessing.Pool(2, work, [0]) as pool:
+                report(pool.map(work, range(4), 1))
+        """
+    ).as_with_fork()

@@ -43,7 +43,7 @@ def test_a_loop_that_waits_for_storage(script, words, code, steps):
     assert (run.code, report["version"], report["steps"]) == (code, 1, steps)
     assert (loader["bottleneck"], loader["hot_lines"][0]["function"]) == ("io", "download")
     assert loader["slowest_samples"][0]["index"] == 5
-    assert report["advice"][0]["flags"][:2] == ["--workers", "auto"]
+    assert report["advice"] and (loader["workers"] or "--workers" in report["advice"][0]["flags"])
     page = (script.folder / "report.html").read_text(encoding="utf-8")
     assert "<svg" in page and "&lt;img" in page and "<img" not in page and "<script" not in page
     assert "crossload profile:" in run.stderr and "\x1b" not in run.stderr

@@ -1,5 +1,6 @@
 """A guarded script's top level sets workers up as under stock spawn, but acts only once."""
 
+import sys
 import textwrap
 
 import pytest
@@ -228,3 +229,19 @@ def test_an_import_that_joins_a_job_is_never_repeated_unasked(script):
         """
     )
     assert script.run().results == [False]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_lazy_imports_stay_lazy_in_the_parent_and_work_in_workers(script):
+    run = in_pool(
+        script,
+        """
+        lazy import colorsys
+        lazy from fractions import Fraction
+        def work():
+            return str(Fraction(1, 2)), colorsys.rgb_to_hsv(1, 0, 0)
+        def afterwards():
+            return "colorsys" in sys.modules
+        """,
+    ).as_with_fork()
+    assert not any("lazy" in line for line in run.notices)

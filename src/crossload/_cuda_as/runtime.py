@@ -14,6 +14,7 @@ from .._notices import announce
 from . import streams
 from .target import is_asked_by_torch, target
 
+_ON_THE_SCRIPTS_BEHALF = ("rng_state", "current_device")  # As `fork_rng` and the compiler ask.
 _ON_MPS = {
     "memory_allocated": "current_allocated_memory",
     "memory_reserved": "driver_allocated_memory",
@@ -48,6 +49,7 @@ def _properties(device: Any = None) -> Any:
         name=f"{target.name} in place of CUDA",
         major=0,
         minor=0,
+        uuid=target.name,
         total_memory=_memory()[1],
         multi_processor_count=os.cpu_count() or 1,
         is_integrated=target.type in ("cpu", "mps"),
@@ -113,7 +115,8 @@ _ANSWERS: dict[str, Any] = {
 
 
 def answer(name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not name.startswith("nvtx") and is_asked_by_torch():
+    is_always_ours = name.startswith("nvtx") or name.endswith(_ON_THE_SCRIPTS_BEHALF)
+    if not is_always_ours and is_asked_by_torch():
         hidden = {"is_available": False, "device_count": 0}  # Even where there is a GPU.
         return hidden[name] if name in hidden else original(*args, **kwargs)
     target.announce()

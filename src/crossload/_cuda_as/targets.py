@@ -46,6 +46,8 @@ ALL: list[tuple[str, ...]] = [
     *((f"torch:cuda.{name}", "runtime:refuse", name) for name in _ONLY_ON_CUDA.split()),
     ("torch:Tensor.to", "tensors:to"),
     ("torch:Tensor.cuda", "tensors:cuda"),
+    ("torch:Tensor.cpu", "tensors:cpu"),
+    ("torch:_C._set_sdp_use_math", "training:keep_plain_attention"),
     ("torch:Tensor.type", "tensors:as_type"),
     ("torch:Tensor.double", "tensors:double"),
     ("torch:Tensor.pin_memory", "tensors:pin_memory"),

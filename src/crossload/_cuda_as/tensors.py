@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from .target import target
+from .._inspection import origins
+from .target import asker, target
 
 _PREFIX = "torch.cuda."
 
@@ -32,6 +33,7 @@ def _can_pin() -> bool:
 
 
 def to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    asked = args[0] if args else kwargs.get("device")
     if args:
         args = (target.translate(args[0]), *args[1:])
     elif "device" in kwargs:
@@ -43,7 +45,27 @@ def to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _is_too_wide(dtype or tensor.dtype, device or tensor.device):
             narrow = target.narrowed()
             return original(tensor, device, narrow, non_blocking, kwargs.get("copy", False))
-    return original(tensor, *args, **kwargs)
+    moved = original(tensor, *args, **kwargs)
+    if moved is tensor and target.type == "cpu" and isinstance(asked, str | int | torch.device):
+        is_to_cuda = target.translate(asked) is not asked
+        return _as_if_moved(tensor, is_to_cuda=is_to_cuda)
+    return moved
+
+
+def _as_if_moved(tensor: Any, *, is_to_cuda: bool) -> Any:
+    """A move copies, and scripts count on that: `best = weight.cpu()` must not go on training.
+
+    A weight that is sent to CUDA is most likely there already, and must stay the optimizer's.
+    """
+    if (is_to_cuda and tensor.requires_grad) or not origins.is_users_namespace(asker()):
+        return tensor
+    return tensor.clone()
+
+
+def cpu(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    moved = original(tensor, *args, **kwargs)
+    is_same = moved is tensor and target.type == "cpu"
+    return _as_if_moved(tensor, is_to_cuda=False) if is_same else moved
 
 
 def parse_to(original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -101,3 +101,8 @@ def finish_arguments(original: Any, arguments: Any) -> None:
         announce("tf32", f"TF32 runs in float32 on {target.type}")
         arguments.tf32 = None
     original(arguments)
+
+
+def keep_plain_attention(original: Any, is_enabled: bool) -> None:
+    """A script that allows only CUDA's kernels would be left with none."""
+    original(True)

@@ -6,7 +6,6 @@ sent.
 """
 
 import collections
-import enum
 import marshal
 import sys
 import types
@@ -104,18 +103,6 @@ def _is_small_and_visible(value: Any) -> bool:
     )
 
 
-def _is_librarys_memo(key: Any) -> bool:
-    """An entry under an object that a library hashes by its contents is one it has worked out."""
-    kind = type(key)
-    is_by_contents = type(kind.__hash__) is types.FunctionType and not isinstance(key, enum.Enum)
-    is_record = isinstance(key, tuple) or hasattr(kind, "__dataclass_fields__")
-    package = origins.package_of(kind.__module__)
-    is_librarys = origins.of_module(kind.__module__) is origins.Origin.LIBRARY
-    return (
-        is_by_contents and is_librarys and not is_record and package not in sys.stdlib_module_names
-    )
-
-
 def _is_a_tools(value: Any) -> bool:
     """A test runner, a debugger or a notebook's kernel puts its hooks wherever it needs them."""
     value = value.__func__ if type(value) is types.MethodType else value
@@ -183,13 +170,11 @@ class _Finder:
         has_plain_path = all(type(key) in paths.ATOMS for key in keys)
         if has_plain_path and self._is_plain(value):
             self._found[module].append((change, True))
-        elif change.is_users and (has_plain_path or not _is_librarys_memo(change.key)):
+        elif change.is_users:
             self._found[module].append((change, False))
         elif has_plain_path and (description := describe(value)) is not NOT_PLAIN:
             described = change._replace(value=Described(description))
             self._found[module].append((described, True))
-        elif _is_librarys_memo(change.key):
-            return
         elif self._is_worth_sending(package, change, is_careful):
             self._found[module].append((change, False))
         elif package not in guesses.NO_HIDDEN_STATE and package not in sys.stdlib_module_names:

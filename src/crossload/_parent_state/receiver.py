@@ -241,7 +241,7 @@ class StateReceiver:
             if (rich := job.rich.pop(module)) is not None:
                 self._libraries.apply(module, rich, [], job.grafter)
             elif remote.parent is not None:
-                remote.parent.ask(packing.fetch, job.key, job.parcels, module, None, load=self.load)
+                self._fetch_more(job, module, None)
 
     def _is_watched(self, module: str) -> bool:
         return id(sys.modules.get(module)) in self._baseline.watcher.nodes
@@ -272,7 +272,18 @@ class StateReceiver:
             alone = functools.partial(self.load, alone=True)
             remote.parent.ask(packing.fetch_alone, job.key, module, name, load=alone)
         else:
-            remote.parent.ask(packing.fetch, job.key, job.parcels, module, name, load=self.load)
+            self._fetch_more(job, module, name)
+
+    def _fetch_more(self, job: _Job, module: str, name: str | None) -> None:
+        """The answer may hold what others asked for, and must load before the next question."""
+        job.open_parcels += 1
+        try:
+            parent = remote.require_parent(module)
+            parent.ask(packing.fetch, job.key, job.parcels, module, name, load=self.load)
+        finally:
+            job.open_parcels -= 1
+        self._bind_rest()
+        self._change_libraries()
 
     def release(self) -> str:
         """Drop the job's objects, which closes what was reopened for them.

@@ -50,6 +50,8 @@ class Grafter:
         kind = type(own)
         if type(carried) is LeftBehind:
             info = standins.info_of(carried)
+            if info.qualname == "lazy_import":  # The same statement gave the worker its own.
+                return own
             is_twin = info.qualname in (kind.__qualname__, f"class {_name_of(own)}")
             return self._take(own, path) if is_twin else carried
         if type(carried) is not kind or carried is own or id(carried) in self._seen:

@@ -79,7 +79,8 @@ def explanation(path: str | None, info: StandInInfo) -> str:
         f"{path or 'an object'} ({info.type_name}) was needed in another process, "
         f"but could not be carried there: {info.reason}.\n{origin}"
         "Create it in the process that uses it (in __iter__, on the first __getitem__, or in "
-        "worker_init_fn), or teach crossload to rebuild it, with that call's values filled in:\n"
+        "worker_init_fn), or teach crossload to rebuild it. Fill in that call's values, and add "
+        "whatever configured it afterwards, which would otherwise be lost:\n"
         f"    crossload.register({_public_name(info)}, lambda obj: (lambda: {call:.200}, ()))"
     )
 

@@ -24,6 +24,7 @@ _NOT_CARRIED = """
     max_temp_directory_size duckdb_api
 """
 _VIEWS = "select view_name, sql from duckdb_views() where temporary and not internal"
+_MACROS = "select function_name from duckdb_functions() where database_name = 'temp'"
 _TABLES = "select table_name from duckdb_tables() where temporary"
 
 
@@ -55,6 +56,11 @@ def _reduce_connection(pickler: Any, connection: Any) -> Reduction:
         """`execute` would drop a result that the script has not fetched yet."""
         return list(connection.sql(query).fetchall())
 
+    if ask("select txid_current()") == ask("select txid_current()"):
+        raise Refusal("it is in a transaction; commit that first")
+    if macros := ask(_MACROS):
+        raise Refusal(f"its macro {macros[0][0]} is temporary; create it in the database")
+    variables = ask("select name, type, value from duckdb_variables()")
     folder = tempfile.TemporaryDirectory(prefix="crossload-", ignore_cleanup_errors=True)
     pickler.hold(folder)
     databases = []
@@ -69,7 +75,8 @@ def _reduce_connection(pickler: Any, connection: Any) -> Reduction:
     settings = {k: v for k, v in ask(_SETTINGS) if k not in _NOT_CARRIED.split()}
     schema = ask("select current_schema()")[0][0]
     pickler.note(connection, "reopened", detail="read-only, as its databases are now")
-    arguments = (databases, schema, settings, tables, list(views.values()))
+    statements = [f"set variable {_name(n)} = {_literal(v)}::{kind}" for n, kind, v in variables]
+    arguments = (databases, schema, settings, tables, [*statements, *views.values()])
     return instances.guarded((_connect, arguments), type(connection))
 
 
@@ -78,7 +85,7 @@ def _connect(
     schema: str,
     settings: dict[str, str],
     tables: dict[str, Any],
-    views: list[str],
+    statements: list[str],
 ) -> Any:
     connection = duckdb.connect(":memory:")
     loading.close_later(connection.close)
@@ -92,6 +99,6 @@ def _connect(
             connection.execute(f"set {_name(name)} = {_literal(value)}")
     for name, table in tables.items():
         connection.register(name, table)
-    for sql in views:
+    for sql in statements:
         connection.execute(sql)
     return connection

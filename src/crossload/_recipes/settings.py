@@ -6,6 +6,7 @@ from typing import Any
 
 from .._inspection import paths
 from .._library_state.adapters import carry, reuse_checks
+from .._rebuilding.records import records
 from .opencv import generator
 
 
@@ -53,3 +54,23 @@ carry("sklearn", "config", lambda m: m.get_config(), lambda m, config: m.set_con
 carry(
     "matplotlib", "parameters", _get_matplotlib, lambda m, values: dict.update(m.rcParams, values)
 )
+
+
+def _get_media_types(mimetypes: Any) -> list[dict[str, str]] | None:
+    return [dict(mimetypes.common_types), dict(mimetypes.types_map)] if mimetypes.inited else None
+
+
+def _set_media_types(mimetypes: Any, tables: list[dict[str, str]] | None) -> None:
+    for is_strict, table in enumerate(tables or ()):
+        for extension, name in table.items():
+            mimetypes.add_type(name, extension, bool(is_strict))
+
+
+def _get_xml_parser(etree: Any) -> Any:
+    """One that the script made, as opposed to lxml's own."""
+    parser = etree.get_default_parser()
+    return parser if records.of(parser) else None
+
+
+carry("mimetypes", "types", _get_media_types, _set_media_types)
+carry("lxml.etree", "parser", _get_xml_parser, lambda m, parser: m.set_default_parser(parser))
