@@ -1,13 +1,14 @@
 """The examples in the docs work, and their links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import sys
 
 import pytest
 from support import ROOT, Run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -47,3 +48,8 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_list_of_libraries_is_the_tables():
+    table = runpy.run_path(str(ROOT / "tools" / "library_table.py"))["table"]()
+    assert table in (ROOT / "docs" / "carried.md").read_text(encoding="utf-8")

@@ -15,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RIGS = Path(os.environ.get("RIGS", ROOT / ".rigs"))
+NO_TORCH = ""  # It has no CPU build for this Python yet, so only the tests that need none run.
+WITHOUT_TORCH = ["tests/_multiprocessing", "tests/_top_level", "tests/_machine/test_limits.py"]
 # The Python, and conda-forge's CPU build of torch. None takes the newest torch from PyPI.
 ROWS = {
     "3.10": ("3.10", "pytorch-cpu=2.5"),  # The oldest torch that the README claims.
@@ -22,15 +24,18 @@ ROWS = {
     "3.12": ("3.12", "pytorch-cpu"),
     "3.13": ("3.13", "pytorch-cpu"),
     "3.14": ("3.14", "pytorch-cpu"),
+    "3.15": ("3.15", NO_TORCH),
 }
 PORTABLE = """
     _multiprocessing _parent_state _pickling _recipes _torch _transport _workers
     _machine/test_limits.py test_command.py
 """
 TESTS = [f"tests/{name}" for name in PORTABLE.split()]
-VERSIONS = (
-    "import platform, torch; print('Python', platform.python_version(), 'torch', torch.__version__)"
-)
+VERSIONS = """
+import importlib.util, platform
+torch = __import__("torch").__version__ if importlib.util.find_spec("torch") else "absent"
+print("Python", platform.python_version(), "torch", torch)
+"""
 
 
 def prepare_linux(name):
@@ -43,7 +48,8 @@ def prepare_linux(name):
             ["micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages],
             check=True,
         )
-        wheels = ["numpy", "pyarrow", "pytest", "hypothesis", *([] if torch else ["torch"])]
+        wheels = ["numpy", "pytest", "hypothesis"]
+        wheels += {NO_TORCH: [], None: ["pyarrow", "torch"]}.get(torch, ["pyarrow"])
         install = [prefix / "bin" / "uv", "pip", "install", "-q", "--python", python]
         subprocess.run([*install, "--editable", ROOT, *wheels], check=True)
         (prefix / "ready").touch()
@@ -79,7 +85,9 @@ def main():
         options = {"cwd": ROOT, "env": environment, "stdin": subprocess.DEVNULL}
         versions = subprocess.check_output([*python, "-c", VERSIONS], text=True, **options).strip()
         print(f"== {name}: {versions}", flush=True)
-        pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *arguments.tests]
+        is_light = versions.endswith("absent") and arguments.tests is TESTS
+        tests = WITHOUT_TORCH if is_light else arguments.tests
+        pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
         outcomes[f"{name}: {versions}"] = subprocess.call([*python, *pytest], **options)
     for row, code in outcomes.items():
         print("ok  " if code == 0 else "FAIL", row)
