@@ -7,6 +7,7 @@ thread would count against the same limit, and its globals and generators are sw
 import collections
 import enum
 import pickle
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +17,7 @@ from .._parcels import parcel
 from .._parent_state import interpreter, packing, snapshot
 from .._pickling import loading
 from .._pickling.receiving import receiving
+from .._processes import hazards
 from .._processes.replay import JobState
 
 _EFFORT_IN_WORKER = 20
@@ -103,11 +105,19 @@ class Worker:
             self.runner.begin(self)
             task = pickle.loads(self.tasks.popleft())
             if type(task) is Leave:
-                self._is_leaving = True
-                return None
-            if type(task) is not Checkpoint:
+                if self._may_leave():
+                    self._is_leaving = True
+                    return None
+            elif type(task) is Checkpoint:
+                self._checkpoint(task.states)
+            else:
                 return task
-            self._checkpoint(task.states)
+
+    @staticmethod
+    def _may_leave() -> bool:
+        """Not while a batch may refer to a descriptor or to GPU memory of this process's."""
+        sharer = getattr(sys.modules.get("multiprocessing.resource_sharer"), "_resource_sharer", 0)
+        return not getattr(sharer, "_address", None) and not hazards.has_started_accelerator()
 
     def _checkpoint(self, states: bytes | None) -> None:
         """The first one comes before any work, and is what the later ones are measured from."""
