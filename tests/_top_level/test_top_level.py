@@ -245,3 +245,13 @@ def test_lazy_imports_stay_lazy_in_the_parent_and_work_in_workers(script):
         """,
     ).as_with_fork()
     assert not any("lazy" in line for line in run.notices)
+
+
+def test_a_pool_imports_the_users_module_and_not_torch_which_its_tasks_never_use(script):
+    pytest.importorskip("torch")
+    script.write("import psutil\nclass Helper:\n    pass", "helpers.py")
+    top = (
+        "import torch\nfrom helpers import Helper\ndef work():\n    return 'torch' in sys.modules\n"
+    )
+    run = in_pool(script, top).run()
+    assert run.results == [False, False, None] and len(run.notices) == 1

@@ -10,7 +10,7 @@ from .._inspection import origins
 from .._patching import native_types
 from .._patching.patches import Undo, replace, wrap
 from . import tensors
-from .target import asker, is_asked_by_torch, target
+from .target import is_asked_by_script, is_asked_by_torch, target
 
 
 def factory(path: str) -> Undo:
@@ -34,7 +34,7 @@ def is_cuda() -> Undo:
     real = torch._C.TensorBase.is_cuda
 
     def get(tensor: Any) -> bool:
-        if origins.is_users_namespace(asker()):
+        if is_asked_by_script():
             return target.is_at(tensor.device)
         return bool(real.__get__(tensor))
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _options
-from .._inspection import origins
+from .._inspection import locate, origins
 from .._notices import announce
 
 
@@ -84,6 +84,14 @@ def asker() -> dict[str, Any]:
 @functools.lru_cache(maxsize=512)
 def _is_ours(module: Any) -> bool:
     return origins.package_of(module) == "crossload"
+
+
+def is_asked_by_script() -> bool:
+    file = asker().get("__file__")
+    return file is None or _is_users_file(file)  # A notebook has none.
+
+
+_is_users_file = functools.lru_cache(maxsize=512)(locate.is_users_file)
 
 
 def is_asked_by_torch() -> bool:

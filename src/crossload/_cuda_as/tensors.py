@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from .._inspection import origins
-from .target import asker, target
+from .target import is_asked_by_script, target
 
 _PREFIX = "torch.cuda."
 
@@ -57,7 +56,7 @@ def _as_if_moved(tensor: Any, *, is_to_cuda: bool) -> Any:
 
     A weight that is sent to CUDA is most likely there already, and must stay the optimizer's.
     """
-    if (is_to_cuda and tensor.requires_grad) or not origins.is_users_namespace(asker()):
+    if (is_to_cuda and tensor.requires_grad) or not is_asked_by_script():
         return tensor
     return tensor.clone()
 

@@ -200,7 +200,9 @@ class Untaught:
 
     def library_import_ends(self) -> None:
         package = self._importing.pop() if self._importing else ""
-        if package in self._taught or package not in sys.modules:
+        spec = origins.namespace_of(sys.modules.get(package)).get("__spec__")
+        is_running = getattr(spec, "_initializing", False)  # It has turned out to be the user's.
+        if package in self._taught or spec is None or is_running:
             return
         if package not in self._observers and _has_native_code(package):
             self._observers[package] = _Observer(package)

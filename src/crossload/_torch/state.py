@@ -63,11 +63,15 @@ def _set_default_device(_: Any, device: Any) -> None:
 
 def _get_generator(_: Any) -> Any:
     """Stock spawn gives unseeded pool workers different numbers, and that must stay so."""
-    return torch.get_rng_state() if torch.initial_seed() < _LARGEST_CHOSEN_SEED else None
+    is_seeded = torch.initial_seed() < _LARGEST_CHOSEN_SEED
+    return bytes(torch.get_rng_state().tolist()) if is_seeded else None
 
 
 def _set_generator(_: Any, state: Any) -> None:
-    torch.default_generator.seed() if state is None else torch.set_rng_state(state)
+    if state is None:
+        torch.default_generator.seed()
+    else:
+        torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
 def _set_determinism(_: Any, setting: tuple[bool, bool]) -> None:
@@ -79,13 +83,18 @@ def _carry_if_different(topic: str, get: Any, set_value: Any) -> None:
     carry("torch", topic, lambda _: get(), lambda _, value: get() == value or set_value(value))
 
 
+def _name_of(dtype: Any) -> str:
+    """Loading a dtype would import torch in a worker that has no use for it."""
+    return str(dtype).removeprefix("torch.")
+
+
 def _get_autocast() -> tuple[bool, Any]:
-    return torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    return torch.is_autocast_enabled("cpu"), _name_of(torch.get_autocast_dtype("cpu"))
 
 
 def _set_autocast(setting: tuple[bool, Any]) -> None:
     torch.set_autocast_enabled("cpu", setting[0])
-    torch.set_autocast_dtype("cpu", setting[1])
+    torch.set_autocast_dtype("cpu", getattr(torch, setting[1]))
 
 
 def _get_safe_globals(serialization: Any) -> list[Any]:
@@ -102,7 +111,12 @@ def _get_precision() -> str:
 
 
 repairs["torch: backends"] = Adapter("torch", _get_backends, _start_backends)
-carry_pair("torch", "get_default_dtype", "set_default_dtype")
+carry(
+    "torch",
+    "default dtype",
+    lambda _: _name_of(torch.get_default_dtype()),
+    lambda _, name: torch.set_default_dtype(getattr(torch, name)),
+)
 carry_pair("torch", "is_grad_enabled", "set_grad_enabled")
 carry("torch", "default device", _get_default_device, _set_default_device)
 carry("torch", "generator", _get_generator, _set_generator)
