@@ -274,7 +274,7 @@ def test_more_processes_than_windows_can_wait_for(script):
         # A loader's group, without 66 copies of torch.
         job = Job(lambda results: results.put(os.getpid()), (Endpoint.OUTBOX,), {})
         group = WorkerGroup([job] * 66, Method.FRESH, Policy("worker", str))
-        group.start(len(jobs))
+        group.start(66)
         report(len({group.receive() for _ in range(66)}))
         group.kill()
         """

@@ -158,7 +158,7 @@ def test_a_patch_is_applied_once_and_the_parents_later_values_win(script):
             logging.getLogger(__name__).warning("worked")
             return json.dumps(1), math.trunc(1.5), os.environ["STAGE"], Settings.rate, Settings.__module__
         def afterwards():
-            return open("log").read()
+            return [line for line in open("log") if not line.startswith("crossload")]
         """,
     ).as_with_fork()
 
