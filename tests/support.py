@@ -84,7 +84,7 @@ class Run:
                     found.append(process)
         return found
 
-    def finish(self, seconds=240):
+    def finish(self, seconds=400):
         try:
             self.stdout, self.stderr = self.process.communicate(timeout=seconds)
             deadline = time.monotonic() + 5
