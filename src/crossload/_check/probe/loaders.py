@@ -95,7 +95,7 @@ class Watcher:
             if self._may_stop and not is_reimporting():
                 # Registered late, to run before multiprocessing shuts down.
                 atexit.unregister(self._at_exit)
-                atexit.register(self._at_exit)
+                atexit.register(self._at_exit, getattr(sys.modules["__main__"], "__file__", None))
         return self._known[loader]
 
     def _build(self, original: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -119,7 +119,9 @@ class Watcher:
             return self._before_training(original, *args, **kwargs)
         return original(*args, **kwargs)
 
-    def _at_exit(self) -> None:
+    def _at_exit(self, script: str | None) -> None:
+        if script:  # Python has deleted it by now, and spawn finds the script by it.
+            vars(sys.modules["__main__"]).setdefault("__file__", script)
         if self._may_stop and self._is_scripts_own() and not hasattr(sys, "last_value"):
             self._stop()
 
