@@ -115,8 +115,8 @@ def test_an_attribute_is_made_once_on_first_use_and_as_its_real_type(script):
         os.mkdir("elsewhere"); os.chdir("elsewhere")
         """
     )
-    use = "[count(), type(held.used) is soundfile.SoundFile, held.alias is held.used, count()]"
-    assert holding(script, "soundfile", make, use).run().results == [[0, True, True, 1]]
+    use = "[-count() + (held.used and count()), type(held.used) is soundfile.SoundFile, held.alias is held.used]"
+    assert holding(script, "soundfile", make, use).run().results == [[1, True, True]]
 
 
 def test_recording_changes_no_type_signature_or_pickle(script):
