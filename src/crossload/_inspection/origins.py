@@ -6,7 +6,6 @@ import importlib
 import re
 import sys
 import types
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any, NamedTuple
 
 from . import sources
@@ -46,9 +45,7 @@ def of_module(name: Any) -> Origin:
             return Origin.BY_VALUE
         return Origin.IMPORTED
     package = name.rpartition(".")[0]
-    if isinstance(file, str) and (
-        sources.is_library_file(file) or file.endswith(tuple(EXTENSION_SUFFIXES))
-    ):
+    if isinstance(file, str) and (sources.is_library_file(file) or sources.is_extension_file(file)):
         pass
     elif file is None and (folders := _namespace_folders(spec)):
         if not any(map(sources.is_library_file, folders)):

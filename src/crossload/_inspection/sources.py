@@ -8,7 +8,7 @@ import functools
 import os
 import site
 import sys
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import EXTENSION_SUFFIXES, SourceFileLoader
 from types import CodeType
 from typing import Any
 
@@ -61,6 +61,10 @@ def is_library_file(path: str) -> bool:
         or f"{os.sep}dist-packages{os.sep}" in path
         or path.startswith(_library_folders())
     )
+
+
+def is_extension_file(path: object) -> bool:
+    return isinstance(path, str) and path.endswith(tuple(EXTENSION_SUFFIXES))
 
 
 def get_code(original: Any, loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -9,10 +9,9 @@ import functools
 import sys
 import types
 from collections.abc import Iterator
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
-from .._inspection import origins, paths
+from .._inspection import origins, paths, sources
 from .._inspection.index import module_index
 
 # Their state describes one process, mirrors native code, or is carried better by an adapter.
@@ -123,7 +122,7 @@ def is_bookkeeping(module: str, name: str) -> bool:
     A setting is assigned from outside, or by a function that is told what to assign.
     """
     file = origins.namespace_of(sys.modules.get(module)).get("__file__")
-    if name[:1] == "_" and str(file).endswith(tuple(EXTENSION_SUFFIXES)):  # Its code is hidden.
+    if name[:1] == "_" and sources.is_extension_file(file):  # Its code is hidden.
         return not any(name.encode() in text.data for text in list(module_index.texts.values()))
     assignments = _assigned_in(module).get(name)
     return assignments is not None and not any(assignments)

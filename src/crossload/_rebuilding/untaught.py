@@ -13,7 +13,6 @@ import pickle
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 from .. import _os
@@ -242,7 +241,7 @@ def _has_native_code(package: str) -> bool:
     for name, module in list(sys.modules.items()):
         if name.lstrip("_").lower().startswith(package.lower()):
             file = origins.namespace_of(module).get("__file__")
-            if isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES)):
+            if sources.is_extension_file(file):
                 return True
     return False
 

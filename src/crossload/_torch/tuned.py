@@ -1,5 +1,6 @@
 """`--workers` and `--prefetch`. The script's loader is never changed: its iterator is."""
 
+import itertools
 import statistics
 import weakref
 from typing import Any
@@ -167,15 +168,15 @@ def hand_over(original: Any, iterator: Any, batch: Any, *args: Any) -> Any:
 
 
 def _bytes_of(batch: Any) -> int:
-    parts = paths.data_in([batch], _NEARBY)
+    parts = list(paths.data_in([batch], _NEARBY))
     arrays = (part for part in parts if hasattr(type(part), "nbytes"))
     dense = (part for part in arrays if not getattr(part, "is_sparse", False))
-    texts = (len(part) for _, part in zip(range(_NEARBY), _texts_in(batch), strict=False))
-    return sum(int(part.nbytes) for part in dense) + sum(texts) + 1024
+    texts = itertools.islice(_texts_in(parts), _NEARBY)
+    return sum(int(part.nbytes) for part in dense) + sum(map(len, texts)) + 1024
 
 
-def _texts_in(batch: Any) -> Any:
-    for part in paths.data_in([batch], _NEARBY):
+def _texts_in(parts: list[Any]) -> Any:
+    for part in parts:
         if isinstance(part, list | tuple | dict):
             members = part.values() if isinstance(part, dict) else part
             yield from (member for member in members if isinstance(member, str | bytes))
