@@ -1,6 +1,7 @@
 """How one pool's or executor's processes are started. It is decided once, as the pool is made."""
 
 import threading
+import weakref
 from typing import Any
 
 from .._parent_state import packing
@@ -13,10 +14,16 @@ class PoolStart:
     def __init__(self, method: Method, size: int) -> None:
         self.method, self.size = method, size
         self.expects_breaking = False  # The script has a handler for a broken executor.
-        self.packed: packing.Packed | None = (
-            None  # Its first processes share one, as if forked at once.
-        )
         self.started = 0
+        self._packed: weakref.ref[packing.Packed] | None = None
+
+    @property
+    def packed(self) -> packing.Packed | None:
+        """Its first processes share one, as if forked at once. It lives as long as they do."""
+        return self._packed() if self._packed else None
+
+    def share(self, packed: packing.Packed) -> None:
+        self._packed = weakref.ref(packed) if self.started < self.size else None
 
     def __enter__(self) -> "PoolStart":
         """A `Pool` starts its processes before there is anything to keep this on."""

@@ -198,7 +198,7 @@ def _pack(process: Any, method: Method) -> packing.Packed:
             has_signals=True,
         )
     if of_pool:
-        of_pool.packed = packed if of_pool.started < of_pool.size else None
+        of_pool.share(packed)
     return packed
 
 
@@ -234,7 +234,7 @@ class _Service:
     _running: "_Service | None" = None
 
     def __init__(self) -> None:
-        self._workers: dict[_os.Link, tuple[WorkerProcess, Any, threading.Event]] = {}
+        self._workers: dict[_os.Link, tuple[WorkerProcess, threading.Event, packing.Packed]] = {}
         self._waiter = _os.Waiter(wakeable=True)
         self._pid = os.getpid()
 
@@ -246,7 +246,7 @@ class _Service:
             is_new = service is None or service._pid != os.getpid()
             if service is None or is_new:
                 service = cls._running = cls()
-            service._workers[worker.link] = (worker, packed, is_served)
+            service._workers[worker.link] = (worker, is_served, packed)
             service._waiter.wake()
         if is_new:  # Not by `threading`, whose threads scripts count and join.
             _thread.start_new_thread(service._run, ())
@@ -263,7 +263,7 @@ class _Service:
                     return
 
     def _serve(self, link: _os.Link) -> None:
-        worker, _, is_served = self._workers[link]
+        worker, is_served = self._workers[link][:2]
         try:
             frames = link.receive()
         except (EOFError, OSError):
