@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ._formatting import format_size
-from ._inspection import paths
+from ._inspection import paths, torch_objects
 from ._library_state.baseline import libraries
 from ._parcels.sending import sending
 from ._parent_state import interpreter
@@ -72,8 +72,7 @@ class _Rehearsal(MirrorPickler):
 def _roots_of(obj: Any) -> dict[str, Any]:
     data = sys.modules.get("torch.utils.data")
     if data and issubclass(type(obj), data.DataLoader):
-        parts = {name: getattr(obj, name) for name in ("dataset", "collate_fn", "worker_init_fn")}
-        return {name: part for name, part in parts.items() if part is not None}
+        return torch_objects.roots_of(obj)
     return {"dataset" if data and issubclass(type(obj), data.Dataset) else "obj": obj}
 
 

@@ -42,7 +42,7 @@ def install(
 
         require(options.cuda_as)
     for name, value in options.as_environment().items():
-        installation.at_undo(functools.partial(_put_back, name, os.environ.get(name)))
+        installation.on_uninstall(functools.partial(_put_back, name, os.environ.get(name)))
         os.environ[name] = value
     start(is_pristine=False)
 

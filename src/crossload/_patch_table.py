@@ -29,7 +29,9 @@ def _interpreter() -> Iterator[Patch]:
     )
     for method, action in (("__enter__", "enter"), ("__exit__", "leave")):
         target = f"importlib._bootstrap:_ModuleLockManager.{method}"
-        yield Patch(target, f"_inspection.import_spans:{action}", PYTHON, Scope.WATCHING)
+        yield Patch(
+            target, f"_inspection.import_spans:import_spans.{action}", PYTHON, Scope.WATCHING
+        )
     yield Patch("subprocess:Popen.__init__", "_processes.programs:start", PYTHON, takes=("env",))
     yield Patch(
         "concurrent.futures.thread:ThreadPoolExecutor._adjust_thread_count",
@@ -160,6 +162,7 @@ def _pace() -> Iterator[Patch]:
             Scope.MEASURING,
         ),
         (f"{loaders}:DataLoader._get_iterator", "tuned:get_iterator", Scope.TUNING),
+        (f"{parallel}._next_data", "tuned:next_data", Scope.TUNING),
         (f"{parallel}._try_put_index", "tuned:put_index", Scope.TUNING),
         (f"{parallel}._process_data", "tuned:hand_over", Scope.TUNING),
     ):

@@ -211,7 +211,8 @@ def test_get_context_works_with_nothing_installed(script, method):
 def test_more_links_than_windows_can_wait_for_at_once(script):
     script.write(
         """
-        from crossload._workers.group import WorkerGroup, Policy
+        from crossload._workers.group import WorkerGroup
+        from crossload._workers.policy import Policy
         from crossload._processes.methods import Method
         from crossload._workers.worker import Endpoint, Job
         jobs = [Job(lambda worker: worker.put((worker.get(), os.getpid())), (Endpoint.INBOX,), {})] * 66
@@ -264,7 +265,8 @@ def test_more_processes_than_windows_can_wait_for(script):
         """
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor
-        from crossload._workers.group import WorkerGroup, Policy
+        from crossload._workers.group import WorkerGroup
+        from crossload._workers.policy import Policy
         from crossload._processes.methods import Method
         from crossload._workers.worker import Endpoint, Job
         with multiprocessing.Pool(66) as pool:

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 from typing import Any
 
+from .._inspection import torch_objects
 from . import compare, crashes
 from .findings import Finding
 from .probe import batches, journal, loaders, pickling, places, state
@@ -44,7 +45,7 @@ def findings_for(loader: Any) -> list[Finding]:
     reference = places.HOME.method
     baseline = compare.Baseline(_draw(loader, reference), _draw(loader, reference))
     # Only now, since pickling runs the user's code and may change the dataset.
-    if culprits := pickling.examine(loaders.roots_of(loader)).culprits:
+    if culprits := pickling.examine(torch_objects.roots_of(loader)).culprits:
         return list(crashes.culprits({"culprits": culprits}, Rehearsal(), state.users_files()))
     try:
         spawned = _draw(loader, "spawn")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _options
-from .._inspection import locate, origins
+from .._inspection import locate, origins, torch_objects
 from .._notices import announce
 
 
@@ -64,9 +64,8 @@ class Target:
 
 
 def _is_another_rank() -> bool:
-    distributed = torch.distributed
-    if distributed.is_available() and distributed.is_initialized():
-        return bool(distributed.get_rank())
+    if (rank := torch_objects.rank()) is not None:
+        return rank != 0
     return os.environ.get("LOCAL_RANK", "0") not in ("0", "-1")
 
 

@@ -23,54 +23,55 @@ class _Import:
         self.is_announced = is_outermost  # To the listeners, who are still owed its end.
 
 
-listeners: list[Listener] = []
-_in_progress: dict[int, list[_Import]] = {}  # By thread.
+class ImportSpans:
+    """One for the process. A forked child goes on with the imports of the thread that forked."""
+
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self._in_progress: dict[int, list[_Import]] = {}  # By thread.
+
+    def listen(self, listener: Listener) -> None:
+        installation.engage(Scope.WATCHING)
+        if self._turns_out_to_be_users not in module_index.on_load:
+            module_index.on_load.append(self._turns_out_to_be_users)
+        if listener not in self.listeners:
+            self.listeners.append(listener)
+
+    def is_inside_library(self) -> bool:
+        return any(entry.is_announced for entry in self._in_progress.get(_thread.get_ident(), ()))
+
+    def enter(self, original: Any, manager: Any) -> None:
+        original(manager)
+        entry = _Import(manager._name, not self.is_inside_library())
+        self._in_progress.setdefault(_thread.get_ident(), []).append(entry)
+        for listener in self.listeners if entry.is_announced else ():
+            listener.library_import_begins(entry.name)
+
+    def leave(self, original: Any, manager: Any, *details: Any) -> None:
+        imports = self._in_progress.get(_thread.get_ident())
+        try:
+            if imports:
+                self._end(imports[-1])
+        finally:
+            if imports:
+                imports.pop()
+            if not imports:
+                self._in_progress.pop(_thread.get_ident(), None)
+            original(manager, *details)
+
+    def _end(self, entry: _Import) -> None:
+        """What listeners import meanwhile counts as part of it."""
+        try:
+            for listener in reversed(self.listeners) if entry.is_announced else ():
+                listener.library_import_ends()
+        finally:
+            entry.is_announced = False
+
+    def _turns_out_to_be_users(self, name: str) -> None:
+        """Unless a library is importing it, what the module does is the script's doing."""
+        for entry in self._in_progress.get(_thread.get_ident(), ()):
+            if f"{entry.name}.".startswith(f"{name}."):
+                self._end(entry)
 
 
-def is_inside_library() -> bool:
-    return any(entry.is_announced for entry in _in_progress.get(_thread.get_ident(), ()))
-
-
-def enter(original: Any, manager: Any) -> None:
-    original(manager)
-    entry = _Import(manager._name, not is_inside_library())
-    _in_progress.setdefault(_thread.get_ident(), []).append(entry)
-    for listener in listeners if entry.is_announced else ():
-        listener.library_import_begins(entry.name)
-
-
-def _end(entry: _Import) -> None:
-    """What listeners import meanwhile counts as part of it."""
-    try:
-        for listener in reversed(listeners) if entry.is_announced else ():
-            listener.library_import_ends()
-    finally:
-        entry.is_announced = False
-
-
-def leave(original: Any, manager: Any, *details: Any) -> None:
-    imports = _in_progress.get(_thread.get_ident())
-    try:
-        if imports:
-            _end(imports[-1])
-    finally:
-        if imports:
-            imports.pop()
-        if not imports:
-            _in_progress.pop(_thread.get_ident(), None)
-        original(manager, *details)
-
-
-def _turns_out_to_be_users(name: str) -> None:
-    """Unless a library is importing it, what the module does is the script's doing."""
-    for entry in _in_progress.get(_thread.get_ident(), ()):
-        if f"{entry.name}.".startswith(f"{name}."):
-            _end(entry)
-
-
-def listen(listener: Listener) -> None:
-    installation.engage(Scope.WATCHING)
-    if _turns_out_to_be_users not in module_index.on_load:
-        module_index.on_load.append(_turns_out_to_be_users)
-    if listener not in listeners:
-        listeners.append(listener)
+import_spans = ImportSpans()

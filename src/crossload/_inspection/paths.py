@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from .. import _os
 from . import origins
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -157,6 +158,11 @@ def type_name(kind: type) -> str:
     return (
         kind.__qualname__ if module in ("builtins", "__main__") else f"{module}.{kind.__qualname__}"
     )
+
+
+def is_pointer(value: Any) -> bool:
+    """A number that means something in this process alone."""
+    return type(value) is int and _os.is_address(value)
 
 
 def is_light(value: Any) -> bool:

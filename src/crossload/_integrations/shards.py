@@ -9,7 +9,8 @@ from .._errors import RemoteTraceback
 from .._notices import announce
 from .._processes import methods, requests
 from .._processes.methods import Method
-from .._workers.group import Policy, WorkerGroup
+from .._workers.group import WorkerGroup
+from .._workers.policy import Policy
 from .._workers.worker import Endpoint, Job, NeedsFreshProcess, Worker
 
 _POLICY = Policy("datasets worker", lambda *_: "processing its shard", repeats_results=False)

@@ -10,7 +10,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._inspection import import_spans, originals, origins
+from .._inspection import originals, origins
+from .._inspection.import_spans import import_spans
 from .._patching.binding import ABSENT
 from .holders import Holder, differences
 from .watch import Watcher

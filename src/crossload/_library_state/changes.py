@@ -12,7 +12,6 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .. import _os
 from .._inspection import native_code, origins, paths
 from .._patching.binding import ABSENT
 from .._pickling import instances
@@ -83,10 +82,6 @@ def _entries(holder: Holder) -> Iterator[tuple[Any, Any, bool]]:
     yield from ((i, m, False) for i, m in enumerate(now) if is_reordered or id(m) not in old)
 
 
-def _is_pointer(value: Any) -> bool:
-    return type(value) is int and _os.is_address(value)
-
-
 def _is_public(steps: list[Step]) -> bool:
     return not any(how == "cell" or (how == "attribute" and key[:1] == "_") for how, key in steps)
 
@@ -140,7 +135,7 @@ class _Finder:
     def add(self, holder: Holder, key: Any, value: Any, is_removal: bool) -> None:
         module, steps = holder.node.module, holder.node.steps()
         is_attribute = holder.how == "attribute"
-        if is_crossloads(value) or _is_pointer(key) or _is_pointer(value):
+        if is_crossloads(value) or paths.is_pointer(key) or paths.is_pointer(value):
             return
         if is_attribute and (type(key) is not str or self._is_machinery(holder, key, value)):
             return
@@ -276,7 +271,7 @@ def _describe_contents(holder: Holder) -> Any:
         return None if NOT_PLAIN in members else members
     table = {}
     for key, value in holder.saved.items():
-        if type(key) not in paths.ATOMS or _is_pointer(key) or _is_pointer(value):
+        if type(key) not in paths.ATOMS or paths.is_pointer(key) or paths.is_pointer(value):
             continue
         if holder.how == "attribute" and (str(key)[:2] == "__" or _is_defined_as(key, value)):
             continue

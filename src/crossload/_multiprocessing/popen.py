@@ -68,7 +68,7 @@ def start(process: Any, method: Method) -> Any:
     is_bound = role is not None or process.daemon
     threads = budget.current().threads_in_each(of_pool.size if of_pool else 1) if role else None
     if role is not None and not (of_pool and of_pool.started):
-        task_pickling.note_globals()
+        task_pickling.pool_globals.note()
     if of_pool:
         method, of_pool.started = of_pool.method, of_pool.started + 1
         process._expects_breaking = of_pool.expects_breaking

@@ -16,13 +16,20 @@ from .._pickling.registry import Reduction
 
 REFUSALS = (pickle.PicklingError, AttributeError, TypeError)
 _MOST_SHARED_TENSORS = 32  # Of one worker's results. Each holds a descriptor in the parent.
-_at_pool_start: dict[str, int] = {}
 
 
-def note_globals() -> None:
-    main = lazy.present(origins.namespace_of(sys.modules.get("__main__")))
-    _at_pool_start.clear()
-    _at_pool_start.update((name, id(value)) for name, value in main.items())
+class PoolGlobals:
+    """Which objects the script's globals were as the latest pool started. A fork keeps them."""
+
+    def __init__(self) -> None:
+        self.identities: dict[str, int] = {}
+
+    def note(self) -> None:
+        main = lazy.present(origins.namespace_of(sys.modules.get("__main__")))
+        self.identities = {name: id(value) for name, value in main.items()}
+
+
+pool_globals = PoolGlobals()
 
 
 class _TaskPickler(MessagePickler):
@@ -30,7 +37,7 @@ class _TaskPickler(MessagePickler):
 
     def is_news(self, name: str, value: Any) -> bool:
         """One that the workers had from the start is theirs: an initializer may have set it."""
-        return _at_pool_start.get(name) != id(value)
+        return pool_globals.identities.get(name) != id(value)
 
     def leave_behind(self, value: Any, reason: str) -> Reduction:
         self.is_whole = False

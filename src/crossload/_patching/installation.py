@@ -18,7 +18,7 @@ class Installation:
         self.scopes: set[Scope] = set()
         self._states: dict[Patch, str] = {}
         self._undo = contextlib.ExitStack()
-        self._last_actions: set[Callable[[], object]] = set()
+        self._last_actions: dict[Callable[[], object], None] = {}
         self._recipes: dict[str, list[str]] = {}  # By library: modules that have not been loaded.
 
     def engage(self, scope: Scope) -> bool:
@@ -56,16 +56,13 @@ class Installation:
         )
         return f"waiting: for {awaited}"
 
-    def at_undo(self, action: Callable[[], object]) -> None:
-        """In reverse order, among the patches."""
-        self._undo.callback(action)
-
     def on_uninstall(self, action: Callable[[], object]) -> None:
-        self._last_actions.add(action)
+        """Each runs once, the latest first, before the patches are undone."""
+        self._last_actions[action] = None
 
     def undo(self) -> None:
         while self._last_actions:
-            self._last_actions.pop()()
+            self._last_actions.popitem()[0]()
         self.hooks.clear()
         self.scopes.clear()
         self._states.clear()

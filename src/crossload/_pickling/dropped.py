@@ -7,7 +7,6 @@ be carried: otherwise the class is dropping a handle, and knows best how to do w
 import sys
 from typing import Any, NamedTuple
 
-from .. import _os
 from .._inspection import origins, paths
 from . import standins
 
@@ -21,10 +20,10 @@ class Kept(NamedTuple):
     resets_settings: bool
 
 
-def _is_pointer(value: Any) -> bool:
+def _holds_pointer(value: Any) -> bool:
     if type(value) is dict:
-        return any(map(_is_pointer, value.values()))
-    return type(value) is int and _os.is_address(value)
+        return any(map(_holds_pointer, value.values()))
+    return paths.is_pointer(value)
 
 
 def what_fork_keeps(pickler: Any, value: Any, reduction: Any) -> Kept | None:
@@ -37,7 +36,7 @@ def what_fork_keeps(pickler: Any, value: Any, reduction: Any) -> Kept | None:
     for name, part in paths.attributes(value).items():
         if part is None or saved.get(name) is part:
             continue
-        if not _is_pointer(part) and pickler.can_carry(part):
+        if not _holds_pointer(part) and pickler.can_carry(part):
             values[name] = part
         else:
             refused.append(name)

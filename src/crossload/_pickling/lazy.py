@@ -6,6 +6,7 @@ key which, on being compared with its own text, puts the real entry in its place
 """
 
 import gc
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +14,21 @@ from typing import Any
 from .._patching.binding import ABSENT
 from . import standins
 
-_waiting: dict[tuple[int, str], "_LazyName"] = {}
-_fetching = threading.RLock()
+
+class LazyNames:
+    """Those of a job that nobody has looked up yet. A forked child keeps them, with a new lock."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[tuple[int, str], _LazyName] = {}
+        self._renew_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self.fetching = threading.RLock()
+
+
+_names = LazyNames()
 
 
 class _LazyName(str):
@@ -39,7 +53,7 @@ class _LazyName(str):
 
     def arrive(self) -> None:
         name = str.__str__(self)
-        with _fetching:
+        with _names.fetching:
             if fetch := self.fetch:
                 cancel(self.namespace, name)
                 fetch()
@@ -63,12 +77,12 @@ def defer(
     key.namespace, key.own = namespace, namespace.pop(name, ABSENT)
     # Only iterating over the values shows this.
     namespace[key] = standins.fetched_on_use(lambda: namespace[name], name)
-    key.fetch, _waiting[id(namespace), name] = fetch, key
+    key.fetch, _names.waiting[id(namespace), name] = fetch, key
 
 
 def cancel(namespace: dict[str, Any], name: str) -> None:
     """Give `name` back to the worker's own value, if it is still waiting."""
-    key = _waiting.pop((id(namespace), name), None)
+    key = _names.waiting.pop((id(namespace), name), None)
     if key is not None:
         key.fetch = None
         namespace.pop(key, None)
@@ -77,7 +91,7 @@ def cancel(namespace: dict[str, Any], name: str) -> None:
 
 
 def cancel_all() -> None:
-    for (_, name), key in list(_waiting.items()):
+    for (_, name), key in list(_names.waiting.items()):
         cancel(key.namespace, name)
 
 
@@ -87,4 +101,4 @@ def present(namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def waiting_in(namespace: dict[str, Any]) -> list[str]:
-    return [name for address, name in list(_waiting) if address == id(namespace)]
+    return [name for address, name in list(_names.waiting) if address == id(namespace)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._inspection import import_spans
+from .._inspection.import_spans import import_spans
 
 
 def _default_context(package: str) -> Any:

@@ -37,9 +37,7 @@ class StallWatch:
         (self._stuck.add if is_stuck else self._stuck.discard)(process)
         return was_stuck and is_stuck
 
-    def inspect(
-        self, process: WorkerProcess, whereabouts: Callable[[WorkerProcess], tuple[str, str]]
-    ) -> None:
+    def inspect(self, process: WorkerProcess, whereabouts: Callable[[], tuple[str, str]]) -> None:
         progress, now = process.progress_file.progress(), time.monotonic()
         last, since = self._quiet.get(process, (None, now))
         if progress != last or progress.activity == WAITING:
@@ -48,7 +46,7 @@ class StallWatch:
             self._quiet[process] = (progress, float("inf"))  # Once for each stall.
             process.child.request_stack()
             time.sleep(_ANSWER_SECONDS)
-            who, doing = whereabouts(process)
+            who, doing = whereabouts()
             announce(
                 f"stall {process.child.pid} {progress}",
                 f"{who} has been {doing} for {now - since:.0f} s; still waiting. "

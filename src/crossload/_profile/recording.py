@@ -5,7 +5,6 @@ import contextlib
 import json
 import multiprocessing.util
 import os
-import sys
 import threading
 import time
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from torch.utils.data import IterableDataset
 
 from .. import _options, _timings
+from .._inspection import torch_objects
 from .._machine import tuning
 from .._processes import output, requests
 from .._timings import BatchTiming
@@ -42,9 +42,7 @@ class Recording:
     def _describe(self, meter: Meter, facts: dict[str, Any]) -> None:
         if not self._described:
             is_fresh = requests.default_method() == "spawn"
-            distributed = sys.modules.get("torch.distributed")
-            is_rank = distributed and distributed.is_available() and distributed.is_initialized()
-            rank = distributed.get_rank() if distributed and is_rank else 0
+            rank = torch_objects.rank() or 0
             self._events.append(("process", rank, is_fresh, tuning.room(is_fresh=is_fresh)))
             multiprocessing.util.Finalize(None, self.flush, exitpriority=0)  # A forked rank's exit.
         if meter.number not in self._described:
@@ -103,8 +101,7 @@ class Recording:
         self._events.append(("stopped", time.perf_counter()))
         self.flush()
         output.flush()
-        distributed = sys.modules.get("torch.distributed")
-        if distributed and distributed.is_available() and distributed.is_initialized():
+        if torch_objects.rank() is not None:
             time.sleep(_FOR_OTHER_RANKS)
         os._exit(0)
 

@@ -4,7 +4,6 @@ import inspect
 import threading
 from typing import Any
 
-from .. import _os
 from .._errors import CarryError
 from .._inspection import origins, paths
 from .._notices import announce
@@ -16,7 +15,7 @@ from .records import Step, records
 
 def shown(result: Any) -> str | None:
     """A result in a form that two processes can agree on, if it has one."""
-    if type(result) is int and _os.is_address(result):
+    if paths.is_pointer(result):
         return None
     is_ordered = not any(isinstance(part, set | frozenset) for part in paths.data_in(result, 50))
     return repr(result) if paths.is_light(result) and is_ordered else None

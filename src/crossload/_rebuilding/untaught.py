@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _os
-from .._inspection import import_spans, locate, origins, paths, sources
+from .._inspection import locate, origins, paths, sources
+from .._inspection.import_spans import import_spans
 from .._inspection.index import module_index
 from .._patching.installation import installation
 from .._pickling import instances

@@ -25,7 +25,12 @@ def _is_writer(audio: Any) -> str:
     return "it was opened for writing" if hasattr(audio, "write") else ""
 
 
-_SWITCHES = {"mask": "auto_mask", "scale": "auto_scale", "always_mask": "always_mask"}
+NETCDF_SWITCHES = {
+    "mask": "set_auto_mask",
+    "scale": "set_auto_scale",
+    "always_mask": "set_always_mask",
+    "chartostring": "set_auto_chartostring",
+}
 
 
 def _variables(group: Any) -> list[Any]:
@@ -34,13 +39,15 @@ def _variables(group: Any) -> list[Any]:
 
 
 def _switches(dataset: Any) -> list[list[bool]]:
-    return [[getattr(variable, name) for name in _SWITCHES] for variable in _variables(dataset)]
+    return [
+        [getattr(variable, name) for name in NETCDF_SWITCHES] for variable in _variables(dataset)
+    ]
 
 
 def _set_switches(dataset: Any, switches: list[list[bool]]) -> None:
     for variable, values in zip(_variables(dataset), switches, strict=True):
-        for setter, value in zip(_SWITCHES.values(), values, strict=True):
-            getattr(variable, f"set_{setter}")(value)
+        for setter, value in zip(NETCDF_SWITCHES.values(), values, strict=True):
+            getattr(variable, setter)(value)
 
 
 def _decoders(container: Any) -> list[Any]:

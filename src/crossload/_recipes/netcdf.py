@@ -7,25 +7,19 @@ import netCDF4
 from .._pickling import instances
 from .._pickling.pickler import Pickler
 from .._pickling.registry import Reduction, reduces
-
-_SWITCHES = {
-    "mask": "set_auto_mask",
-    "scale": "set_auto_scale",
-    "always_mask": "set_always_mask",
-    "chartostring": "set_auto_chartostring",
-}
+from .native_objects import NETCDF_SWITCHES
 
 
 def _member(group: Any, table: str, name: str, switches: dict[str, bool]) -> Any:
     member = getattr(group, table)[name]
     for switch, value in switches.items():
-        getattr(member, _SWITCHES[switch])(value)
+        getattr(member, NETCDF_SWITCHES[switch])(value)
     return member
 
 
 @reduces(netCDF4.Variable)
 def _reduce_variable(pickler: Pickler, variable: Any) -> Reduction:
-    switches = {switch: getattr(variable, switch) for switch in _SWITCHES}
+    switches = {switch: getattr(variable, switch) for switch in NETCDF_SWITCHES}
     arguments = (variable.group(), "variables", variable.name, switches)
     return instances.guarded((_member, arguments), netCDF4.Variable)
 

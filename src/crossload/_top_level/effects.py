@@ -19,7 +19,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _os
-from .._inspection import import_spans, origins
+from .._inspection import origins
+from .._inspection.import_spans import import_spans
 from .._patching import patches
 from . import diversions, writers
 from .diverted import Diverted

@@ -13,12 +13,14 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.data import IterableDataset, _utils, dataloader
 
+from .._inspection import torch_objects
 from .._multiprocessing.context import Context
 from .._notices import announce
 from .._patching.installation import announce_moved
 from .._processes import methods, requests
 from .._processes.methods import Method
-from .._workers.group import Policy, WorkerGroup
+from .._workers.group import WorkerGroup
+from .._workers.policy import Policy
 from .._workers.worker import Endpoint, Job
 from . import worker_loop
 from .dispatch import Dispatcher
@@ -102,9 +104,7 @@ class _LoaderContext:
     def __init__(self, loader: Any, iterator: Any, chosen: Any) -> None:
         self._chosen, self._size, self._timeout = chosen, loader.num_workers, loader.timeout
         self._loader, self._is_persistent = weakref.ref(loader), loader.persistent_workers
-        self._roots = {
-            name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")
-        }
+        self._roots = torch_objects.roots_of(loader)
         self._is_batched = loader.batch_sampler is not None
         self.iterator = weakref.ref(iterator)
         self.is_pinning = bool(getattr(iterator, "_pin_memory", False))

@@ -6,7 +6,6 @@ import statistics
 import threading
 import time
 import weakref
-from collections.abc import Callable
 from typing import Any, Protocol
 
 from .. import _timings
@@ -48,7 +47,6 @@ class Meters:
 
     def __init__(self) -> None:
         self.listener: Listener | None = None
-        self.before_batch: Callable[[Any], None] = lambda iterator: None
         self._by_owner: weakref.WeakKeyDictionary[Any, Meter] = weakref.WeakKeyDictionary()
         self._by_number: weakref.WeakValueDictionary[int, Meter] = weakref.WeakValueDictionary()
         self._numbers = itertools.count()
@@ -102,7 +100,6 @@ class Meters:
         try:
             if take_in := getattr(vars(iterator).get("_worker_result_queue"), "take_in", None):
                 take_in()  # Workers that are far ahead would otherwise fill their pipes.
-            self.before_batch(iterator)
             batch, has_batch = original(iterator), True
             return batch
         finally:

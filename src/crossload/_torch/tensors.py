@@ -237,7 +237,7 @@ def _typed(storage: Any, dtype: Any) -> Any:
 
 
 # MPS copies from a tensor's pages later, without holding the tensor.
-slabs.may_be_read_later = functools.cache(torch.backends.mps.is_available)
+slabs.tally.may_be_read_later = functools.cache(torch.backends.mps.is_available)
 pickled_by_name(
     _small, _view, _storage, *(v for v in vars(torch).values() if type(v) is torch.dtype)
 )

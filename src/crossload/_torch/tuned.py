@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import IterableDataset, MapDataPipe, dataloader
 
 from .. import _options
-from .._inspection import paths
+from .._inspection import paths, torch_objects
 from .._machine import tuning
 from .._notices import announce
 from .._options import AUTO
@@ -105,6 +105,8 @@ def get_iterator(original: Any, loader: Any) -> Any:
             count = min(count, max(idle.warm_count(), first))
     twin = _with_workers(loader, most, meter)
     if not most:
+        if loader.worker_init_fn is not None:  # It may reseed, or cap the threads of, its process.
+            announce("no init", "with no workers, torch does not call worker_init_fn")
         return _SeededInProcess(twin)
     twin._crossload_dispatcher = Dispatcher(count)
     iterator = dataloader._MultiProcessingDataLoaderIter(twin)
@@ -113,11 +115,11 @@ def get_iterator(original: Any, loader: Any) -> Any:
 
 
 class _SeededInProcess(dataloader._SingleProcessDataLoaderIter):
-    """`--workers 0` makes the batches that any other count would."""
+    """`--workers 0` seeds each batch as any other count would."""
 
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
-        self._generators = Generators({"dataset": loader.dataset, "collate": loader.collate_fn})
+        self._generators = Generators(torch_objects.roots_of(loader))
         self._epoch = 0
 
     def _reset(self, *args: Any, **kwargs: Any) -> None:
@@ -182,7 +184,12 @@ def _texts_in(parts: list[Any]) -> Any:
             yield from (member for member in members if isinstance(member, str | bytes))
 
 
-def _before_batch(iterator: Any) -> None:
+def next_data(original: Any, iterator: Any) -> Any:
+    _follow_pace(iterator)
+    return original(iterator)
+
+
+def _follow_pace(iterator: Any) -> None:
     pace = _paces.get(iterator)
     if pace is None or iterator._shutdown:
         return
@@ -208,6 +215,3 @@ def _batches_left(iterator: Any) -> int:
         return int(len(iterator) - iterator._num_yielded)
     except TypeError:
         return tuning.MOST_AHEAD
-
-
-meters.before_batch = _before_batch

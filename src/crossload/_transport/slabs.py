@@ -29,19 +29,24 @@ _MOST_HELD = 4096  # Well below Linux's limit of 65,530 mappings.
 
 _FEW_IDLE, _MOST_IDLE_BYTES = 2, 32 << 20  # Of one worker's, that wait for its next task.
 
-# Whether an accelerator may still be copying from a batch that nothing refers to any more.
-may_be_read_later: Callable[[], bool] = lambda: False  # noqa: E731
-_forks = 0
-_held_everywhere = 0
+
+class Tally:
+    """One for the process, over all its slabs. A forked child goes on from its parent's."""
+
+    forks = 0  # A slab that was in use during one may still be read by that child.
+    held = 0
+
+    def __init__(self) -> None:
+        # Whether an accelerator may still be copying from a batch that nothing refers to any more.
+        self.may_be_read_later: Callable[[], bool] = lambda: False
+
+    def count_fork(self) -> None:
+        self.forks += 1
 
 
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
-
-
+tally = Tally()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_count_fork)
+    os.register_at_fork(before=tally.count_fork)
 
 
 def _capacity(size: int) -> int:
@@ -77,12 +82,12 @@ class SlabWriter:
         slab = self._take(size)
         self._lent[slab.number] = slab
         array = slab.view.array()
-        weakref.finalize(array, self._end_loan, slab.number, _forks).atexit = False
+        weakref.finalize(array, self._end_loan, slab.number, tally.forks).atexit = False
         return memoryview(array).cast("B")[:size]
 
     def _end_loan(self, number: int, forks: int) -> None:
         self._lent.pop(number, None)
-        self._returned.append((number, forks == _forks))
+        self._returned.append((number, forks == tally.forks))
 
     def place(self, buffers: list[memoryview]) -> list[Place]:
         """Put one message's buffers in slabs, each held until the reader releases it."""
@@ -170,10 +175,9 @@ class SlabReader:
         self._views.pop(number, None)
 
     def open(self, place: Place) -> memoryview:
-        global _held_everywhere
         number, offset, size = place
         view = self._views[number]
-        if self._held >= _MOST_HELD_OF_ONE_WORKER or _held_everywhere >= _MOST_HELD:
+        if self._held >= _MOST_HELD_OF_ONE_WORKER or tally.held >= _MOST_HELD:
             copy = bytearray(size + _ALIGNMENT)
             start = -_os.address_of(copy) % _ALIGNMENT
             ctypes.memmove(_os.address_of(copy) + start, view.address + offset, size)
@@ -181,8 +185,8 @@ class SlabReader:
             return memoryview(copy)[start : start + size]
         array = view.array()
         self._held += 1
-        _held_everywhere += 1
-        weakref.finalize(array, self._let_go, number, size, _forks).atexit = False
+        tally.held += 1
+        weakref.finalize(array, self._let_go, number, size, tally.forks).atexit = False
         self._holds[number] += 1
         return memoryview(array).cast("B")[offset : offset + size]
 
@@ -190,9 +194,8 @@ class SlabReader:
         self._released.append((place[0], True))
 
     def _let_go(self, number: int, size: int, forks: int) -> None:
-        global _held_everywhere
         self._held -= 1
-        _held_everywhere -= 1
+        tally.held -= 1
         self._holds[number] -= 1
         if not self._holds[number]:
             del self._holds[number]
@@ -206,7 +209,7 @@ class SlabReader:
             return
         self._waiting_bytes += size
         # A process forked meanwhile sees this memory too, and may still be reading it.
-        self._released.append((number, forks == _forks and not may_be_read_later()))
+        self._released.append((number, forks == tally.forks and not tally.may_be_read_later()))
 
     def take_released(self) -> list[Release]:
         self._waiting_bytes = 0

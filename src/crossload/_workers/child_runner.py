@@ -1,14 +1,15 @@
 """A worker process at work: it runs its share of a job's workers to the end."""
 
 import collections
+import functools
 import os
 import queue
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import _notices
 from .._errors import WorkerDiedError
+from .._notices import announce, notices
 from .._parcels import remote
 from .._patching.installation import installation
 from .._pickling.pickler import MessagePickler
@@ -151,9 +152,9 @@ def report_to(channel: Channel) -> None:
     def disconnect() -> None:
         channel.link.close()
         remote.parent = running.worker = None
-        _notices.relay_to(None)
+        notices.relay = None
 
     remote.parent = channel
-    _notices.relay_to(lambda topic, message: channel.tell(_notices.announce, topic, message))
+    notices.relay = functools.partial(channel.tell, announce)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=disconnect)

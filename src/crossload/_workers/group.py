@@ -10,44 +10,32 @@ import logging
 import os
 import pickle
 import queue
-import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _os
 from .._errors import CrossloadError
-from .._notices import announce
 from .._patching.installation import installation
-from .._processes import diagnosis, hazards, idle
+from .._processes import diagnosis, idle
 from .._processes.children import children
 from .._processes.methods import Method
-from .._processes.progress import WAITING, WORKING
 from .._processes.stalls import StallWatch
 from .._processes.worker_process import WorkerProcess
 from .._transport import protocol
 from .._transport.channel import decode_result
 from .history import TaskHistory, encode
 from .inline_runner import InlineRunner
+from .losses import Loss
+from .policy import Policy
 from .starter import ProcessStarter
 from .worker import Checkpoint, Job, Leave, NeedsFreshProcess
 
-_RETRIES = 3  # In a row, with no result in between.
 _GRACE_SECONDS = 0.3  # How long stopping waits for work in progress, before it goes on unwatched.
 _DRAIN_SECONDS = 5.0
 _LONGEST_START_SECONDS = 300.0
-
-
-class Policy(NamedTuple):
-    noun: str  # "DataLoader worker"
-    describe: Callable[[Any, int], str]  # From a task and `Progress.sample`: "loading sample 7".
-    not_replayable: str = ""  # Why, if so.
-    repeats_results: bool = True  # Whether a replay gives the same results in the same order.
-    stock_words: Callable[[int, int], str] = lambda pid, code: (
-        ""
-    )  # For a death; scripts match them.
 
 
 class WorkerGroup:
@@ -316,18 +304,12 @@ class WorkerGroup:
             self.failure = error
 
     def _hear_failure(self, process: WorkerProcess, error: BaseException) -> None:
-        indices = self._workers_in(process)
-        histories = [self._histories[index] for index in indices]
         if not isinstance(error, NeedsFreshProcess) or self._starter is None:
             self._fail(diagnosis.locate(error, self._jobs[0].roots))
-        elif self._starter.has_job_changed() or not all(
-            p.can_start_over or not p.doubt() for p in histories
-        ):
-            self._fail(diagnosis.cannot_be_forked(self._policy.noun, error))
+        elif refusal := self._loss_of(process).judge_fork(error):
+            self._fail(refusal)
         else:
-            announce("refork", f"starting workers fresh rather than forking them, because {error}")
-            self._starter.method, self.was_started_fresh = Method.FRESH, True
-            self._replace(process, indices)
+            self._replace(process)
 
     def _workers_in(self, process: WorkerProcess) -> list[int]:
         return [
@@ -354,64 +336,31 @@ class WorkerGroup:
         if not self._processes and all(history.is_finished for history in self._histories):
             self._close()
 
-    def _whereabouts(self, process: WorkerProcess) -> tuple[str, str]:
-        progress = process.progress_file.progress()
-        workers = self._workers_in(process)
-        index = progress.worker if progress.worker in workers else workers[0]
-        who, history = (
-            f"{self._policy.noun} {index} (pid {process.child.pid})",
-            self._histories[index],
-        )
-        if progress.activity != WORKING:
-            return who, "waiting for work" if progress.activity == WAITING else "starting"
-        return who, self._policy.describe(history.task(progress.task), progress.sample)
+    def _loss_of(self, process: WorkerProcess) -> Loss:
+        assert self._starter is not None
+        histories = {index: self._histories[index] for index in self._workers_in(process)}
+        return Loss(process, histories, self._policy, self._starter)
 
     def _lose(self, process: WorkerProcess) -> None:
-        indices = self._workers_in(process)
-        if self._stopped_at is not None or self.failure is not None or not indices:
+        is_over = self._stopped_at is not None or self.failure is not None
+        if is_over or not self._workers_in(process):
             self._release(process)
             return
         if process.child.wait(1) is None:  # It closed its end of the link, and lives on.
             process.child.kill()
-        code = process.child.wait(_DRAIN_SECONDS) or 0
-        if process.is_warm and process in self._starting and not code:
-            self._replace(process, indices)  # It had been idle for too long.
-            return
-        histories = [self._histories[index] for index in indices]
-        for history in histories:
-            history.deaths += 1
-        who, doing = self._whereabouts(process)
-        doubts = [history.doubt() for history in histories if process not in self._starting]
-        doubt = next(filter(None, [*doubts, self._starter.doubt() if self._starter else ""]), "")
-        if (
-            not process.is_fresh
-            and code == -signal.SIGTERM
-            and "numba" in hazards.running_libraries()
-        ):
-            self._hear_failure(process, NeedsFreshProcess("numba's threads do not survive a fork"))
-            return
-        if not diagnosis.was_killed(code):
-            why_final = ""
-        elif doubt:
-            why_final = f"It was not replaced, as its batches might differ: {doubt}."
-        elif max(history.deaths for history in histories) > _RETRIES:
-            why_final = f"So were the {_RETRIES} before it."
+        code, had_started = process.child.wait(_DRAIN_SECONDS) or 0, process not in self._starting
+        if process.is_warm and not had_started and not code:  # It had been idle for too long.
+            self._replace(process)
+        elif error := self._loss_of(process).judge_death(code, had_started=had_started):
+            self._fail(error)
+            self._release(process)
         else:
-            announce(
-                f"replaced {process.child.pid}",
-                f"{who} {_os.describe_exit(code)} while {doing}; "
-                "a new one repeats its share, side effects included",
-            )
-            self._replace(process, indices)
-            return
-        stock = self._policy.stock_words(process.child.pid, code)
-        self._fail(
-            diagnosis.death(who, code, doing, process.progress_file.new_stacks(), why_final, stock)
-        )
-        self._release(process)
+            self._replace(process)
 
-    def _replace(self, process: WorkerProcess, indices: list[int]) -> None:
+    def _replace(self, process: WorkerProcess) -> None:
         assert self._starter is not None
+        indices = self._workers_in(process)
+        self.was_started_fresh = self._starter.has_given_up_fork
         self._remove(process)
         process.end()
         try:
@@ -428,7 +377,7 @@ class WorkerGroup:
             why = "they wait for a thread or a lock that did not survive the fork"
             self._hear_failure(process, NeedsFreshProcess(why))
         elif self._workers_in(process):
-            self._stalls.inspect(process, self._whereabouts)
+            self._stalls.inspect(process, self._loss_of(process).whereabouts)
 
     def stop(self) -> None:
         """Set the job's event. Results that are still on their way are dropped."""

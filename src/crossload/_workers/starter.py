@@ -30,6 +30,7 @@ class ProcessStarter:
         self._threads: int | None = None
         self._state = JobState(jobs[0].roots) if may_replay else None
         self._spare: WorkerProcess | None = None
+        self.has_given_up_fork = False
 
     @property
     def shared_state(self) -> str | None:

@@ -8,18 +8,27 @@ from typing import Any
 VARIABLE = "CROSSLOAD_REHEARSAL"
 PLAN, EVENTS, STACKS, FILES = "plan.json", "events.jsonl", "stacks.txt", "files"
 Event = dict[str, Any]
-_descriptor: int | None = None
+
+
+class _File:
+    """Kept open, since running out of descriptors is one of the things to report.
+
+    Forks share it.
+    """
+
+    descriptor: int | None = None
+
+
+_file = _File()
 
 
 def open_in(folder: str) -> None:
-    """Kept open, because running out of descriptors is one of the things to report."""
-    global _descriptor
-    _descriptor = os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND)
+    _file.descriptor = os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND)
 
 
 def record(kind: str, **facts: Any) -> None:
-    if _descriptor is not None:
-        os.write(_descriptor, json.dumps({"kind": kind, **facts}).encode() + b"\n")
+    if _file.descriptor is not None:
+        os.write(_file.descriptor, json.dumps({"kind": kind, **facts}).encode() + b"\n")
 
 
 def record_error(kind: str, error: BaseException, **facts: Any) -> None:

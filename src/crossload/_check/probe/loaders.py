@@ -13,6 +13,7 @@ import weakref
 from typing import Any, NoReturn
 
 from ..._inspection import locate
+from ..._inspection.torch_objects import roots_of
 from ..._patching.hooks import ImportHooks
 from ..._patching.patches import wrap
 from . import batches, hazards, pickling, places, state
@@ -20,14 +21,16 @@ from .journal import record, record_error
 
 _PASSES = 4  # Of each loader. Later epochs seldom show anything new.
 _EXAMINATION_SECONDS = 60
-# The loader whose workers are being started, and what they are given. Forked workers inherit it.
-starting: tuple[str, dict[str, Any]] | None = None
-is_examining = False
 
 
-def roots_of(loader: Any) -> dict[str, Any]:
-    parts = {name: getattr(loader, name) for name in ("dataset", "collate_fn", "worker_init_fn")}
-    return {name: part for name, part in parts.items() if part is not None}
+class Current:
+    """What this process is in the middle of. Forked workers inherit it."""
+
+    starting: tuple[str, dict[str, Any]] | None = None  # A loader's key, and its roots.
+    is_examining = False
+
+
+now = Current()
 
 
 def batches_to_compare(loader: Any) -> int:
@@ -148,7 +151,6 @@ class Watcher:
         os._exit(0)
 
     def _begin(self, original: Any, iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-        global starting
         if self._is_scripts_own():
             known = self._know(loader)
             if self._may_stop:
@@ -156,15 +158,14 @@ class Watcher:
             if not known.passes:
                 self._describe(loader, known)
             if loader.num_workers:
-                starting = known.key, roots_of(loader)
+                now.starting = known.key, roots_of(loader)
             self._open_pass(iterator, loader)
         original(iterator, loader, *args, **kwargs)
 
     def _reset(self, original: Any, iterator: Any, loader: Any, first_iter: bool = False) -> None:
         """A new iterator calls this once its workers are up, and a persistent one every epoch."""
-        global starting
         if not is_worker():
-            starting = None
+            now.starting = None
             if not first_iter:
                 self._open_pass(iterator, loader)
         original(iterator, loader, first_iter)
@@ -223,16 +224,15 @@ class Watcher:
         return batch
 
     def _fetch(self, original: Any, fetcher: Any, indices: Any) -> Any:
-        if self._has_fetched or not starting or not is_worker():
+        if self._has_fetched or not now.starting or not is_worker():
             return original(fetcher, indices)
         self._has_fetched = True
-        with hazards.watching_generators(*starting):
+        with hazards.watching_generators(*now.starting):
             return original(fetcher, indices)
 
 
 def _examine_aside(key: str, roots: dict[str, Any]) -> None:
     """In a forked copy if possible: pickling runs the user's code, which fork never would."""
-    global is_examining
 
     def examine() -> None:
         with contextlib.suppress(Exception):  # The places' own rehearsals still find the first.
@@ -240,7 +240,7 @@ def _examine_aside(key: str, roots: dict[str, Any]) -> None:
 
     if sys.platform == "win32":
         return examine()
-    is_examining = True
+    now.is_examining = True
     try:
         if pid := os.fork():
             os.waitpid(pid, 0)
@@ -253,4 +253,4 @@ def _examine_aside(key: str, roots: dict[str, Any]) -> None:
         finally:
             os._exit(0)
     finally:
-        is_examining = False
+        now.is_examining = False

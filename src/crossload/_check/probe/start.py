@@ -52,7 +52,7 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
     if sys.platform != "win32":
         stacks = os.open(os.path.join(folder, journal.STACKS), os.O_WRONLY | os.O_APPEND)
         faulthandler.register(signal.SIGURG, stacks)  # Processes without a probe ignore this one.
-        os.register_at_fork(before=lambda: record("fork") if not loaders.is_examining else None)
+        os.register_at_fork(before=lambda: record("fork") if not loaders.now.is_examining else None)
         Detacher(os.path.join(folder, journal.FILES), lock=stacks).attach(hooks)
     top = os.getpid() if is_top else None
 
@@ -137,7 +137,7 @@ def _start_process(original: Any, process: Any) -> None:
         except RuntimeError as error:
             record_error("no guard", error, where=locate.users_line())
             raise
-    key, roots = loaders.starting or (None, {})
+    key, roots = loaders.now.starting or (None, {})
     context = sys.modules[f"{_package_of(process)}.context"]._default_context
     method = process._start_method or context.get_start_method(allow_none=True)
     if (method or context._default_context._name) != "fork":
@@ -186,7 +186,7 @@ def _dump(original: Any, value: Any, file: Any, protocol: Any = None) -> None:
     try:
         original(value, stock, protocol)
     except Exception as error:
-        key, roots = loaders.starting or (None, {})
+        key, roots = loaders.now.starting or (None, {})
         culprits = pickling.examine(roots or _cargo(value)).culprits
         record_error("unpicklable", error, loader=key, culprits=culprits)
         if not culprits:
@@ -203,7 +203,7 @@ def _watch_queues(queues: Any) -> None:
     @functools.wraps(original)
     def note_lost_item(error: Exception, item: Any) -> None:
         if loaders.is_worker() and type(item) is tuple:
-            key = loaders.starting[0] if loaders.starting else None
+            key = loaders.now.starting[0] if loaders.now.starting else None
             culprits = pickling.examine({"batch": item[-1]}).culprits
             record_error("lost batch", error, loader=key, culprits=culprits)
         original(error, item)
