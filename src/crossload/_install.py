@@ -82,6 +82,14 @@ def start(*, is_pristine: bool) -> None:
 
         libraries.start(is_pristine=is_pristine)
         untaught.start(_recipes.taught())
+    if is_pristine and requests.platform_default() == "spawn":
+        installation.hooks.before("torch", _give_workers_a_head_start)
+
+
+def _give_workers_a_head_start() -> None:
+    from ._processes import head_start
+
+    head_start.as_torch_is_imported()
 
 
 def uninstall() -> None:

@@ -10,7 +10,8 @@ from . import _options
 from ._cuda_as import targets as cuda_targets
 from ._machine import budget
 from ._patching.patches import Patch, Scope, Style
-from ._recipes import native_objects
+from ._processes import requests
+from ._recipes import native_objects, registries
 from ._top_level import diversions
 
 PYTHON, TORCH = "Python 3.10 to 3.15", "torch 2.5 to 2.16"
@@ -18,6 +19,10 @@ PYTHON, TORCH = "Python 3.10 to 3.15", "torch 2.5 to 2.16"
 
 def _is_short_of_tasks() -> bool:
     return budget.for_threads().is_short_of_tasks
+
+
+def _cannot_fork() -> bool:
+    return requests.platform_default() == "spawn"
 
 
 def _interpreter() -> Iterator[Patch]:
@@ -110,6 +115,8 @@ def _torch() -> Iterator[Patch]:
         Style.REPLACE,
         needs=("DataLoader.multiprocessing_context.fget",),
     )
+    action = "_processes.head_start:init_loader"
+    yield Patch(f"{loaders}:DataLoader.__init__", action, TORCH, when=_cannot_fork)
     yield Patch(f"{signals}:_set_worker_pids", "_torch.entry:set_worker_pids", TORCH, Scope.READY)
     in_worker = Patch("", "_torch.worker_loop:unless_ours", TORCH, Scope.WORKER)
     yield in_worker._replace(target=f"{signals}:_set_worker_signal_handlers")
@@ -199,6 +206,7 @@ def _trainers() -> Iterator[Patch]:
     )
     target = "transformers.training_args:TrainingArguments.__post_init__"
     yield Patch(target, "_devices.trainer:finish_arguments", versions)
+    yield Patch(target, "_processes.head_start:finish_arguments", versions, when=_cannot_fork)
     for name in ("SentenceTransformer", "SparseEncoder", "CrossEncoder"):
         yield Patch(
             f"sentence_transformers:{name}.__init__",
@@ -276,6 +284,19 @@ def _recipes() -> Iterator[Patch]:
         yield Patch(f"{target}.__init__", action, "pyarrow 27", Scope.READY, takes=("source",))
     yield Patch("lmdb:open", "_recipes.openings:openings.open_environment", "lmdb 3.0", Scope.READY)
     yield Patch("sqlite3:connect", "_recipes.openings:openings.connect", PYTHON, Scope.READY)
+    of_connection = Patch("", "_recipes.openings:openings.register", PYTHON, Scope.READY)
+    for name in ("function", "aggregate", "collation", "window_function"):
+        yield of_connection._replace(
+            target=f"sqlite3:Connection.create_{name}",
+            arguments=(f"create_{name}",),
+            is_optional=name == "window_function",
+        )
+    yield of_connection._replace(
+        target="sqlite3:Connection.close", action="_recipes.openings:openings.close"
+    )
+    for target, versions in registries.SETTERS.items():
+        action = "_recipes.registries:registries.note"
+        yield Patch(target, action, versions or PYTHON, Scope.READY, arguments=(target,))
     for name in ("setRNGSeed", "randu", "randn", "randShuffle", "kmeans"):
         action = f"_recipes.opencv:generator.{'set_seed' if name == 'setRNGSeed' else 'draw'}"
         yield Patch(f"cv2:{name}", action, "OpenCV 5.1", Scope.READY)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gc
 import io
+import math
 import multiprocessing
 import multiprocessing.process
 import multiprocessing.util
@@ -19,6 +20,7 @@ from typing import Any
 from . import _os
 from ._errors import CarryError
 from ._multiprocessing import pool_workers
+from ._parent_state import interpreter
 from ._parent_state.receiver import StateReceiver
 from ._pickling import standins
 from ._pickling.receiving import receiving
@@ -44,16 +46,17 @@ class _Server:
         self._progress_file = -1
         self._notes = memoryview(b"")
         self._reuse: Reuse | None = None  # From its first job on.
+        self._patience = math.inf  # Seconds to wait for the next job.
         self._parent_pid = int(os.environ["CROSSLOAD_PARENT"])
         children.are_refused = lambda: self._receiver.is_running_top_level
         child_runner.report_to(self._channel)
 
     def _next_frame(self) -> _os.Frame:
-        deadline = time.monotonic() + idle.IDLE_SECONDS
+        deadline = time.monotonic() + self._patience
         while not self._channel.frames:
-            if time.monotonic() > deadline and self._reuse is not None:
+            if time.monotonic() > deadline:
                 raise EOFError
-            self._channel.pump(idle.IDLE_SECONDS / 10)
+            self._channel.pump(min(self._patience, idle.IDLE_SECONDS) / 10)
         return self._channel.frames.popleft()
 
     def serve(self) -> None:
@@ -61,6 +64,9 @@ class _Server:
             frame = self._next_frame()
             if frame.kind == protocol.PREPARE:
                 self._prepare(frame)
+            elif frame.kind == protocol.PRELOAD:
+                self._patience = idle.UNUSED_SECONDS
+                interpreter.import_all(protocol.receive_value(frame))
             elif frame.kind == protocol.TASK:  # Sent as the last job ended.
                 self._channel.slabs.release(
                     protocol.unpack_frame(frame.payload, protocol.RELEASE)[1]
@@ -70,6 +76,7 @@ class _Server:
                 if not order.workers:
                     self._be_process(order, frame.handles)
                 self._do_job(order, frame.handles)
+                self._patience = idle.IDLE_SECONDS
                 # Only after its files are closed: the script may now delete or rewrite them.
                 verdict = self._become_new()
                 self._channel.link.send(protocol.DONE, verdict)

@@ -184,3 +184,20 @@ def test_a_container_has_little_shared_memory(tmp_path):
 def test_a_limit_that_cannot_be_imposed_never_passes(tmp_path):
     report = check(tmp_path, "pass", "--whole", "--as=cluster", PATH=str(tmp_path))
     assert (report["exit_code"], statuses(report)["cluster"]) == (2, "not checked")
+
+
+def test_a_pass_says_what_it_owes_to_the_callers_variables_and_what_spawn_costs(tmp_path):
+    source = """
+        import logging, multiprocessing as mp, time
+        if __name__ == "__main__":
+            logging.basicConfig(level=logging.INFO)
+            with mp.Pool(1) as pool:
+                pool.map(abs, [0])
+        else:
+            time.sleep(6)
+    """
+    report = check(tmp_path, source, "--whole", "--as=macos", "--as=cluster", OMP_NUM_THREADS="1")
+    assert report["findings"] == []  # No worker logged.
+    assert any("with spawn the rehearsal took" in note for note in report["notes"])
+    if statuses(report)["cluster"] == "passed":
+        assert any("your OMP_NUM_THREADS" in note for note in report["notes"])

@@ -173,3 +173,15 @@ def test_errors_say_what_to_do(script):
     assert plain.code == 1 and "crossload run --cuda-as" in plain.stderr
     assert redirected.code == 1 and "main.py:6 needs real CUDA" in redirected.stderr
     assert missing.code == 2 and "no such device" in missing.stderr
+
+
+def test_what_scripts_log_about_their_gpu_is_real_or_zero(script):
+    script.write(
+        """
+        import torch
+        torch.cuda.manual_seed(7)
+        report(torch.cuda.default_generators[torch.cuda.current_device()].initial_seed())
+        report([torch.cuda.nccl.version(), torch.cuda.temperature(), torch.cuda.max_memory_allocated()])
+        """
+    )
+    assert script.run(METHODS[-1], flags=ON_CPU).results == [7, [[0, 0, 0], 0, 0]]

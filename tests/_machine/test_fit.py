@@ -189,3 +189,19 @@ def test_children_are_handed_parts_of_one_budget(script, how):
     )
     many_cores = dict(confinement._many_cores(script.folder))
     assert script.run("fork", prefix=task_limit(200), env=many_cores).results == [[1, 1, 3, 12]]
+
+
+@needs_root
+def test_scipy_is_asked_for_more_threads_than_fit(script):
+    pytest.importorskip("scipy")
+    script.write(
+        """
+        import numpy as np, scipy.fft, scipy.spatial
+        points = np.random.default_rng(0).random((20_000, 8))
+        report(round(abs(scipy.fft.fft(points, workers=64)).sum(), 3))
+        report(scipy.spatial.KDTree(points).query(points[:999], k=2, workers=64)[1].sum())
+        """
+    )
+    run = script.run("fork", prefix=task_limit(2))
+    assert run.results == script.reference()
+    assert any("KDTree" in notice for notice in run.notices)

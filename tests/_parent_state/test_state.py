@@ -206,3 +206,28 @@ def test_workers_that_fetch_several_libraries_changes_at_once(script):
                 report(pool.map(work, range(4), 1))
         """
     ).as_with_fork()
+
+
+def test_what_is_registered_in_native_code_by_a_script_with_no_guard(script):
+    script.write(
+        """
+        import codecs, multiprocessing, sqlite3
+        class Table:
+            def __init__(self, factor):
+                self.connection = sqlite3.connect(":memory:" if sys.version_info >= (3, 11) else "t.db")
+                self.connection.create_function("upper", 1, lambda text: "stale")
+                self.connection.create_function("upper", 1, self.repeat, deterministic=True)
+                self.connection.create_collation("longest", lambda a, b: len(b) - len(a))
+                self.factor = factor
+            def repeat(self, text):
+                return text * self.factor
+        table = Table(2)
+        codecs.register_error("dots", lambda error: ("...", error.end))
+        def look(_):
+            query = "select upper(column1) from (values ('a'), ('bb')) order by column1 collate longest"
+            return table.connection.execute(query).fetchall(), "caf\\xe9".encode("ascii", "dots").decode()
+        with multiprocessing.Pool(1) as pool:
+            report(pool.map(look, [0]))
+        """
+    )
+    assert script.as_with_fork().results == [[[[["bbbb"], ["aa"]], "caf..."]]]

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import METHODS, Run
+from support import METHODS, Run, needs_linux
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ if __name__ == "__main__":
 def profile(script, *words):
     files = ["--json", "report.json", "--html", "report.html"]
     command = [sys.executable, "-m", "crossload", "profile", *files, *words]
-    run = Run(command, script.folder, METHODS[-1]).finish()
+    run = Run(command, script.folder, METHODS[-1], {"GLOO_SOCKET_IFNAME": "lo"}).finish()
     return run, json.loads((script.folder / "report.json").read_text())
 
 
@@ -55,3 +55,81 @@ def test_a_script_with_no_loader_and_a_file_that_cannot_be_written(script):
     command = [sys.executable, "-m", "crossload", "profile", "--json", "no/r.json", "main.py"]
     run = Run(command, script.folder).finish()
     assert run.code == 2 and "cannot write" in run.stderr
+
+
+def test_ctrl_c_still_reports_on_a_stream(script):
+    script.write(
+        """
+        import signal, time, torch
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                while True:
+                    time.sleep(0.02)
+                    yield 0
+        if __name__ == "__main__":
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            for step, _ in enumerate(torch.utils.data.DataLoader(Stream(), 2, num_workers=2)):
+                if step == 15:
+                    signal.raise_signal(signal.SIGINT)
+        """
+    )
+    run, report = profile(script, "main.py")
+    (loader,) = report["loaders"]
+    assert (run.code != 0, report["steps"], loader["bottleneck"]) == (True, 16, "io")
+    assert all("--workers" not in advice["flags"] for advice in report["advice"])
+
+
+def test_the_trainer_and_lightning(script):
+    pytest.importorskip("lightning")
+    script.write(
+        """
+        import time, lightning, torch, transformers
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self):
+                return 24
+            def __getitem__(self, index):
+                time.sleep(0.02)
+                return {"x": torch.ones(2)}
+        class OtherRows(Rows):
+            pass
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.linear = torch.nn.Linear(2, 1)
+            def forward(self, x, labels=None):
+                return {"loss": self.linear(x).square().mean()}
+            def training_step(self, batch):
+                return self(batch["x"])["loss"]
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+        if __name__ == "__main__":
+            trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_progress_bar=False)
+            trainer.fit(Net(), torch.utils.data.DataLoader(Rows(), 2))
+            arguments = transformers.TrainingArguments("out", num_train_epochs=1, use_cpu=True, report_to=[], per_device_train_batch_size=2, dataloader_num_workers=1)
+            transformers.Trainer(Net(), arguments, train_dataset=OtherRows()).train()
+        """
+    )
+    run, report = profile(script, "main.py")
+    found = [(each["dataset"], each["workers"], each["batches"]) for each in report["loaders"]]
+    assert (run.code, found) == (0, [("Rows", 0, 12), ("OtherRows", 1, 12)])
+    assert {each["hot_lines"][0]["function"] for each in report["loaders"]} == {"__getitem__"}
+
+
+@needs_linux
+def test_the_rank_that_waits_for_data_speaks_for_all(script):
+    script.write(
+        """
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        def load(samples):
+            time.sleep(0.1 * dist.get_rank())
+            return torch.ones(1)
+        for batch in torch.utils.data.DataLoader(range(99), collate_fn=load):
+            dist.all_reduce(batch)
+        """
+    )
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    run, report = profile(script, "--steps", "12", *torchrun, "--nproc-per-node=2", "main.py")
+    assert [loader["rank"] for loader in report["loaders"]] == [0, 1], run.stderr
+    assert report["loaders"][1]["bottleneck"] == "io"
+    assert report["waiting"] == report["loaders"][1]["waiting"]

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import types
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import psutil
@@ -15,6 +16,7 @@ from . import streams
 from .target import is_asked_by_torch, target
 
 _ON_THE_SCRIPTS_BEHALF = ("rng_state", "current_device")  # As `fork_rng` and the compiler ask.
+_FIGURES = ("memory_", "max_memory_", "utilization", "temperature", "power_draw", "clock_rate")
 _ON_MPS = {
     "memory_allocated": "current_allocated_memory",
     "memory_reserved": "driver_allocated_memory",
@@ -61,6 +63,23 @@ def _random() -> Any:
     return target.module if hasattr(target.module, "get_rng_state") else torch.random
 
 
+def default_generator() -> Any:
+    if _random() is torch.random:
+        return torch.default_generator
+    own = getattr(target.module, f"_get_default_{target.type}_generator", None)
+    return own() if own else target.module.default_generators[0]
+
+
+class DefaultGenerators(Sequence[Any]):
+    """Asked for only when indexed, since that may start the device."""
+
+    def __len__(self) -> int:
+        return _count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return ([default_generator()] * _count())[index]
+
+
 def _seed(seed: int) -> None:
     if _random() is torch.random:
         torch.default_generator.manual_seed(int(seed))
@@ -91,6 +110,8 @@ _ANSWERS: dict[str, Any] = {
     "get_device_capability": lambda device=None: (0, 0),
     "get_device_properties": _properties,
     "is_bf16_supported": lambda *_, **__: True,
+    "is_tf32_supported": lambda: False,
+    "nccl.version": lambda: (0, 0, 0),
     "can_device_access_peer": lambda *_: False,
     "get_arch_list": list,
     "mem_get_info": _memory,
@@ -125,7 +146,7 @@ def answer(name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     own = getattr(target.module, _ON_MPS.get(name, name) if target.type == "mps" else name, None)
     if own is not None and not name.startswith("set_"):
         return own()
-    return 0 if name.startswith(("memory_", "max_memory_", "utilization")) else None
+    return 0 if name.startswith(_FIGURES) else None
 
 
 def refuse(name: str, original: Any, /, *args: Any, **kwargs: Any) -> NoReturn:

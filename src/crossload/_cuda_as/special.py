@@ -9,7 +9,7 @@ import torch
 from .._inspection import origins
 from .._patching import native_types
 from .._patching.patches import Undo, replace, wrap
-from . import tensors
+from . import runtime, tensors
 from .target import is_asked_by_script, is_asked_by_torch, target
 
 
@@ -61,6 +61,10 @@ def devices() -> Undo:
     undo.callback(wrap(torch.device, "__eq__", functools.partial(compare, True)))
     undo.callback(wrap(torch.device, "__ne__", functools.partial(compare, False)))
     return undo.close
+
+
+def default_generators() -> Undo:
+    return replace(torch.cuda, "default_generators", runtime.DefaultGenerators())
 
 
 def generators() -> Undo:

@@ -10,7 +10,7 @@ _FACTORIES = """
     normal ones ones_like rand rand_like randint randint_like randn randn_like randperm range
     scalar_tensor sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor sparse_coo_tensor
     sparse_csc_tensor sparse_csr_tensor tensor tril_indices triu_indices zeros zeros_like
-    fft.fftfreq fft.rfftfreq nested.nested_tensor nested.as_nested_tensor
+    from_file fft.fftfreq fft.rfftfreq nested.nested_tensor nested.as_nested_tensor
 """
 _METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
 _OF_RANDOM = """
@@ -27,6 +27,7 @@ _RUNTIME = f"""
     is_available is_initialized init device_count current_device set_device synchronize
     get_device_name get_device_capability get_device_properties is_bf16_supported
     can_device_access_peer get_arch_list ipc_collect set_sync_debug_mode utilization
+    memory_usage temperature power_draw clock_rate is_tf32_supported nccl.version
     current_stream default_stream set_stream stream is_current_stream_capturing
     nvtx.range_push nvtx.range_pop nvtx.mark nvtx.range_start nvtx.range_end
     {_OF_RANDOM} {_OF_MEMORY}
@@ -44,6 +45,7 @@ ALL: list[tuple[str, ...]] = [
     *((f"torch:cuda.memory.{name}", "runtime:answer", name) for name in _OF_MEMORY.split()),
     *((f"torch:cuda.random.{name}", "runtime:answer", name) for name in _OF_RANDOM.split()),
     *((f"torch:cuda.{name}", "runtime:refuse", name) for name in _ONLY_ON_CUDA.split()),
+    ("torch:cuda.default_generators", "special:default_generators"),
     ("torch:Tensor.to", "tensors:to"),
     ("torch:Tensor.cuda", "tensors:cuda"),
     ("torch:Tensor.cpu", "tensors:cpu"),

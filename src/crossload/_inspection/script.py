@@ -4,7 +4,7 @@ import ast
 import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from . import origins, sources
@@ -64,7 +64,44 @@ def current() -> Script | None:
     if not lines:  # It has run to its end, or this process is itself a worker.
         return Script(path, text, max(guards, default=(sys.maxsize, 0))[0], bool(guards))
     is_guarded = any(first <= line <= last for first, last in guards for line in lines)
-    return Script(path, text, lines[0], is_guarded)
+    return Script(path, text, _start_of_statement(text.data, lines[0]), is_guarded)
+
+
+def _start_of_statement(data: bytes, line: int) -> int:
+    """All lines of one top-level statement have the same statements behind them."""
+    around = (node for node in _parse(data).body if node.lineno <= line <= (node.end_lineno or 0))
+    return next((node.lineno for node in around), line)
+
+
+def has_guard(main: Script) -> bool:
+    return bool(_guards(main.text.data))
+
+
+def only_imports_so_far(main: Script) -> list[str] | None:
+    """What it has imported, up to the running statement. None if it has done anything else."""
+    names: list[str] = []
+    for node in (node for node in _parse(main.text.data).body if node.lineno <= main.line):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            names.append(node.module or "")
+        elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+            return None
+    return names
+
+
+def mentions(main: Script, names: Collection[str]) -> bool:
+    """As a name, an attribute or a keyword."""
+    nodes, fields = ast.walk(_parse(main.text.data)), ("id", "attr", "arg")
+    return any(getattr(node, field, None) in names for node in nodes for field in fields)
+
+
+def largest_keyword(main: Script, names: Collection[str]) -> int:
+    """Of the whole numbers that are written out after one of these keywords."""
+    nodes = ast.walk(_parse(main.text.data))
+    given = (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg in names)
+    values = (node.value for node in given if isinstance(node, ast.Constant))
+    return max((value for value in values if type(value) is int), default=0)
 
 
 def _outside_guards(node: ast.AST) -> Iterator[ast.AST]:

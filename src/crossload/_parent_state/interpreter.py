@@ -66,7 +66,7 @@ class AlreadySent:
 
     def is_outdated(self, is_own: bool) -> bool:
         """A module that was reloaded here cannot be unloaded there, nor a top level run again."""
-        if self.start != _start_of(script.current(), is_own):
+        if self.start not in (_NOT_STARTED, _start_of(script.current(), is_own)):
             return True
         if self.environment is not None and self.environment != dict(os.environ):
             return True

@@ -15,6 +15,7 @@ from .progress import ProgressFile
 from .worker_process import WorkerProcess
 
 IDLE_SECONDS = 600  # Then a worker gives its memory back, by exiting.
+UNUSED_SECONDS = 120  # The same, for one that was launched ahead of a job that has not come.
 _STATEMENT = (
     "import os, sys; sys.path[:] = os.environ.pop('CROSSLOAD_PATH').split(os.pathsep); "
     "__import__('crossload._install')._install.become_worker()"
@@ -63,6 +64,9 @@ def await_stopped_jobs() -> None:
 
 
 def warm_count() -> int:
+    for process in [process for process in children.idle if process.child.poll() is not None]:
+        children.idle.remove(process)
+        process.end()
     return len(children.idle)
 
 
@@ -77,10 +81,19 @@ def take_warm(method: Method) -> WorkerProcess | None:
     return None
 
 
-def give_back(process: WorkerProcess) -> None:
-    process.is_warm = True
+def keep(process: WorkerProcess) -> None:
+    process.has_been_idle = True
     children.idle.append(process)
     installation.on_uninstall(end_idle)
+
+
+def give_back(process: WorkerProcess) -> None:
+    process.is_warm = True
+    keep(process)
+
+
+def unused() -> list[WorkerProcess]:
+    return [process for process in children.idle if not process.is_warm]
 
 
 def end_idle() -> None:

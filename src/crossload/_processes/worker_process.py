@@ -54,8 +54,9 @@ class WorkerProcess:
         self.already_sent = interpreter.AlreadySent()
         self.is_process = is_process  # It is one `multiprocessing.Process`, and ends with that.
         self.is_warm = False  # It has done a job before.
+        self.has_been_idle = False  # It leaves by itself when that lasts.
         self._answers: list[Any] = []
-        self._is_prepared = False
+        self.is_prepared = False
         self.environment: dict[str, str] = {}  # That of its last job.
         children.everyone.add(self)
 
@@ -63,8 +64,8 @@ class WorkerProcess:
         """Let a fresh worker import while the parent packs. A `bound` one dies with the parent."""
         setup = interpreter.describe(self.already_sent, self.method.own_name, with_imports=imports)
         self.environment = setup.environment
-        progress_file = [] if self._is_prepared else [_os.handle_of(self.progress_file.fd)]
-        self._is_prepared = True
+        progress_file = [] if self.is_prepared else [_os.handle_of(self.progress_file.fd)]
+        self.is_prepared = True
         self._answers.clear()
         try:
             protocol.send_value(self.link, protocol.PREPARE, (setup, bound), progress_file)

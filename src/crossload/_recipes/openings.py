@@ -16,6 +16,12 @@ class Opening(NamedTuple):
     kwargs: dict[str, Any]
 
 
+class Registration(NamedTuple):
+    method: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
 class Openings:
     """One for the process. A forked child inherits it along with the objects that it describes."""
 
@@ -23,6 +29,7 @@ class Openings:
         self.readers: weakref.WeakKeyDictionary[Any, Opening] = weakref.WeakKeyDictionary()
         self.environments: weakref.WeakSet[Any] = weakref.WeakSet()
         self.connections: dict[int, Opening] = {}  # By id, since they take no weak references.
+        self.callbacks: dict[int, dict[Any, Registration]] = {}  # Of each connection.
 
     def open_reader(
         self, original: Any, reader: Any, source: Any, *args: Any, **kwargs: Any
@@ -47,11 +54,30 @@ class Openings:
         connection, status = original(database, *args, **kwargs), None
         with contextlib.suppress(OSError, TypeError, ValueError):
             status = os.stat(database)
-        self.connections.pop(id(connection), None)
+        self._forget(id(connection))
         self.connections[id(connection)] = Opening(database, status, None, args, kwargs)
         if len(self.connections) > _MOST_CONNECTIONS:
-            self.connections.pop(next(iter(self.connections)), None)
+            self._forget(next(iter(self.connections)))
         return connection
+
+    def _forget(self, address: int) -> None:
+        self.connections.pop(address, None)
+        self.callbacks.pop(address, None)
+
+    def register(
+        self, method: str, original: Any, connection: Any, /, *args: Any, **kwargs: Any
+    ) -> None:
+        """A later one with the same name and number of arguments takes the earlier one's place."""
+        original(connection, *args, **kwargs)
+        if id(connection) in self.connections:
+            key = (method, *(a for a in (*args, *kwargs.values()) if type(a) in (str, int)))
+            calls = self.callbacks.setdefault(id(connection), {})
+            calls.pop(key, None)
+            calls[key] = Registration(method, args, kwargs)
+
+    def close(self, original: Any, connection: Any) -> None:
+        original(connection)
+        self._forget(id(connection))
 
 
 openings = Openings()

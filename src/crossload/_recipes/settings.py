@@ -1,13 +1,16 @@
 """Settings of libraries that keep them in C, or too deep for the mirror to find."""
 
 import contextlib
+import functools
 import sys
 from typing import Any
 
 from .._inspection import paths
 from .._library_state.adapters import carry, reuse_checks
+from .._library_state.ownership import Ownership
 from .._rebuilding.records import records
 from .opencv import generator
+from .registries import SETTERS, registries
 
 
 def _get_opencv(cv2: Any) -> tuple[int, bool]:
@@ -74,3 +77,24 @@ def _get_xml_parser(etree: Any) -> Any:
 
 carry("mimetypes", "types", _get_media_types, _set_media_types)
 carry("lxml.etree", "parser", _get_xml_parser, lambda m, parser: m.set_default_parser(parser))
+
+
+def _get_entries(setter: str, _: Any) -> dict[Any, Any]:
+    """A library's own handler comes with that library, and is no reason to import it."""
+    entries, ownership = registries.entries[setter].items(), Ownership()
+    return {k: v for k, v in entries if type(v) in paths.ATOMS or ownership.holds_users(v)}
+
+
+def _set_entries(function: str, module: Any, entries: dict[Any, Any]) -> None:
+    for name, value in entries.items():
+        getattr(module, function)(name, value)
+
+
+for _setter in SETTERS:
+    _module, _, _function = _setter.partition(":")
+    carry(
+        _module,
+        _function,
+        functools.partial(_get_entries, _setter),
+        functools.partial(_set_entries, _function),
+    )

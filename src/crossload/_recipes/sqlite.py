@@ -11,7 +11,7 @@ from .._pickling import instances, loading
 from .._pickling.pickler import Pickler
 from .._pickling.reducers.files import FileIdentity
 from .._pickling.registry import Reduction, Refusal, reduces
-from .openings import Opening, openings
+from .openings import Opening, Registration, openings
 
 _PRAGMAS = (
     "foreign_keys",
@@ -63,8 +63,19 @@ def _reduce_connection(pickler: Pickler, connection: sqlite3.Connection) -> Redu
     options = dict(zip(("timeout", "detect_types"), opening.args, strict=False)) | opening.kwargs
     options = {name: options[name] for name in ("timeout", "detect_types") if name in options}
     arguments = (type(connection), sources, pragmas, attributes, options)
-    connect = _connect_without_callbacks if _has_callbacks(connection) else _connect
+    calls = list(openings.callbacks.get(id(connection), {}).values())
+    has_callbacks = _has_callbacks(connection)  # If not, the calls were an earlier connection's.
+    if has_callbacks and calls and pickler.can_carry(calls):
+        return instances.guarded(
+            (_connect, arguments, calls, None, None, _register), type(connection)
+        )
+    connect = _connect_without_callbacks if has_callbacks else _connect
     return instances.guarded((connect, arguments), type(connection))
+
+
+def _register(connection: sqlite3.Connection, calls: list[Registration]) -> None:
+    for method, args, kwargs in calls:
+        getattr(sqlite3.Connection, method)(connection, *args, **kwargs)
 
 
 def _has_callbacks(connection: sqlite3.Connection) -> bool:

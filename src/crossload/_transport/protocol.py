@@ -14,6 +14,7 @@ JOB = 2
 TASK = 3  # For one worker's inbox. Carries the slabs that were released since the last one.
 STOP = 4  # The job's event was set.
 REPLY = 5
+PRELOAD = 6  # To one that is launched ahead of its job: libraries to import meanwhile.
 # To the parent.
 STARTED = 11
 RESULT = 12

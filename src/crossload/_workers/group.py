@@ -349,7 +349,7 @@ class WorkerGroup:
         if process.child.wait(1) is None:  # It closed its end of the link, and lives on.
             process.child.kill()
         code, had_started = process.child.wait(_DRAIN_SECONDS) or 0, process not in self._starting
-        if process.is_warm and not had_started and not code:  # It had been idle for too long.
+        if process.has_been_idle and not had_started and not code:  # For too long.
             self._replace(process)
         elif error := self._loss_of(process).judge_death(code, had_started=had_started):
             self._fail(error)

@@ -1,0 +1,85 @@
+"""Launch a loader's fresh workers before it needs them, so that their imports overlap the script's.
+
+This is about time alone. A worker that turns out not to be wanted leaves again.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _options
+from .._inspection import origins, script
+from .._library_state import guesses
+from .._machine import budget as budgets
+from .._parcels import remote
+from .._parent_state import interpreter
+from .._transport import protocol
+from . import idle
+from .methods import Method
+from .requests import default_method, is_default_asked_for
+from .worker_process import WorkerProcess
+
+_OF_THE_TRAINERS_WORKERS = ("transformers.trainer_utils", "transformers.data.data_collator")
+_COUNTS = ("num_workers", "dataloader_num_workers")
+_OWN_METHODS = ("set_start_method", "multiprocessing_context", "spawn")
+
+
+def _launch(count: Any, imports: Sequence[str]) -> None:
+    """As many as are lacking. None where the script may need their room for something else."""
+    wanted = _options.current().workers
+    count = wanted if isinstance(wanted, int) else count
+    if type(count) is not int or remote.parent is not None:
+        return
+    if default_method() != "spawn" or is_default_asked_for() or count <= idle.warm_count():
+        return
+    budget = budgets.current()
+    has_memory = budget.fresh_processes(2 * count).amount == 2 * count
+    has_descriptors = budgets.spare_descriptors(2 * count, each=4).amount == 2 * count
+    if budget.is_short_of_tasks or not has_memory or not has_descriptors:
+        return
+    with contextlib.suppress(OSError):
+        while idle.warm_count() < min(count, 2 * budget.cores):
+            process = idle.launch(Method.FRESH, budget.threads_in_each(count), {})
+            idle.keep(process)
+            _preload(process, imports)
+
+
+def _preload(process: WorkerProcess, imports: Sequence[str]) -> None:
+    protocol.send_value(process.link, protocol.PRELOAD, list(imports))
+
+
+def as_torch_is_imported() -> None:
+    """Only while the script has done nothing but import libraries, as a worker will."""
+    main = script.current()
+    if main is None or interpreter.survey().imported:
+        return
+    imports = script.only_imports_so_far(main)
+    if imports is None or script.mentions(main, _OWN_METHODS):
+        return
+    quick = [name for name in imports if origins.package_of(name) not in guesses.ON_DEMAND]
+    _launch(script.largest_keyword(main, _COUNTS), [*quick, "torch"])
+
+
+def _prepare(count: Any, imports: Sequence[str] = ()) -> None:
+    main = script.current()
+    if main is not None and not main.is_guarded and script.has_guard(main):
+        return  # Workers run the top level, and it has not ended.
+    _launch(count, [])
+    for process in idle.unused():
+        if not process.is_prepared:
+            process.prepare()
+        _preload(process, imports)
+
+
+def init_loader(original: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+    original(loader, *args, **kwargs)
+    if loader.num_workers and loader.multiprocessing_context is None:
+        _prepare(loader.num_workers)
+
+
+def finish_arguments(original: Any, arguments: Any) -> None:
+    """The Trainer makes its loader at the last moment, but its arguments say early what it will."""
+    original(arguments)
+    if getattr(arguments, "dataloader_multiprocessing_context", None) is None:
+        if count := arguments.dataloader_num_workers:
+            _prepare(count, _OF_THE_TRAINERS_WORKERS)

@@ -1,0 +1,46 @@
+"""Fresh workers are launched ahead of their loader, and kept from one loop to the next."""
+
+import pytest
+
+SCRIPT = """
+{before}
+import psutil
+import torch
+from torch.utils.data import DataLoader
+
+def launched():
+    children = psutil.Process().children()
+    return sorted(child.pid for child in children if "become_worker" in " ".join(child.cmdline()))
+
+class Pids(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+    def __getitem__(self, index):
+        return os.getpid()
+
+def pids_of(loader):
+    return sorted({{int(pid) for pid in loader}})
+
+if __name__ == "__main__":
+    at_import = launched()
+    loader = DataLoader(Pids(), num_workers={count})
+    once_made = launched()
+    first = pids_of(loader)
+    second = pids_of(loader)
+    print("REPORT", json.dumps([at_import, once_made, first, second]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "count", "is_known_at_import"),
+    [("", "2", True), ("", "1 + 1", False), ("os.environ['MODE'] = 'x'", "2", False)],
+)
+def test_the_workers_that_were_launched_ahead_do_every_epoch(
+    script, before, count, is_known_at_import
+):
+    source = "import json, os\n" + SCRIPT.format(before=before, count=count)
+    (script.folder / "main.py").write_text(source)
+    ((at_import, once_made, first, second),) = script.run().results
+    assert len(first) == 2
+    assert once_made == first == second
+    assert at_import == (first if is_known_at_import else [])
