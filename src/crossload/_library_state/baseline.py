@@ -12,21 +12,27 @@ from typing import Any
 
 from .._inspection import originals, origins
 from .._inspection.import_spans import import_spans
+from .._inspection.index import module_index
 from .._patching.binding import ABSENT
 from .holders import Holder, differences
 from .watch import Watcher
+
+
+def _is_generated(name: str) -> bool:
+    has_source = name in module_index.sources or name in module_index.by_value
+    return not has_source and origins.of_module(name) is origins.Origin.BY_VALUE
 
 
 class Baseline:
     def __init__(self) -> None:
         self.watcher = Watcher()
         self.lock = threading.RLock()
-        self.early: list[
-            str
-        ] = []  # Imported before anyone was watching, and perhaps changed since.
+        self.early: list[str] = []  # Imported before anyone was watching, and perhaps changed.
         self.other_copies: list[dict[Holder, Any]] = []  # Imports should show in these too.
         self.after_import: list[Callable[[], None]] = []
+        self.generated: set[str] = set()  # Modules that a library's import made from no source.
         self._seen: set[str] = set()
+        self._modules_before = 0
         self._before_import: dict[int, dict[Holder, Any]] = {}
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
@@ -62,6 +68,7 @@ class Baseline:
 
     def library_import_begins(self, name: str) -> None:
         with self.lock:
+            self._modules_before = len(sys.modules)
             changed = self.watcher.changed_registries()
             self._before_import[threading.get_ident()] = {h: h.read() for h in changed}
 
@@ -72,6 +79,8 @@ class Baseline:
                 return
             changed = self.watcher.changed_registries() if before is not None else []
             self._watch_new_modules()
+            new = list(sys.modules)[self._modules_before :] if before is not None else []
+            self.generated.update(filter(_is_generated, new))
             for holder in changed:
                 self._absorb(holder, (before or {}).get(holder, holder.saved).copy())
         for action in list(self.after_import):

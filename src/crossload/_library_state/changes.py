@@ -6,6 +6,7 @@ sent.
 """
 
 import collections
+import contextlib
 import marshal
 import sys
 import types
@@ -117,6 +118,17 @@ def _home_of(holder: Holder) -> str:
     return str((owner if isinstance(owner, type) else type(owner)).__module__)
 
 
+def _is_machinery(holder: Holder, key: Any, value: Any) -> bool:
+    """An attribute that a prompt, the import system or crossload has set."""
+    if type(key) is not str or is_crossloads(value):
+        return True
+    if holder.node.module == "builtins" and key in _PROMPTS_OWN:
+        return True
+    if origins.is_module(value) and f"{holder.node.module}.{key}" in sys.modules:
+        return True
+    return key.startswith(("__", "@")) and key.endswith("__") and not callable(value)
+
+
 class _Finder:
     def __init__(self, baseline: Baseline) -> None:
         self._nodes, self._ownership = baseline.watcher.nodes, Ownership()
@@ -137,7 +149,7 @@ class _Finder:
         is_attribute = holder.how == "attribute"
         if is_crossloads(value) or paths.is_pointer(key) or paths.is_pointer(value):
             return
-        if is_attribute and (type(key) is not str or self._is_machinery(holder, key, value)):
+        if is_attribute and _is_machinery(holder, key, value):
             return
         is_users = self._ownership.holds_users(value) or self._ownership.is_users(key)
         if origins.package_of(module) in guesses.NOT_CARRIED and not is_users:
@@ -148,13 +160,6 @@ class _Finder:
         name = holder.node.spelled(*([(holder.how, key)] if holder.how != "member" else []))
         change = Change(steps, holder.how, key, value, is_removal, name, is_users, is_note)
         self._sort(module, change)
-
-    def _is_machinery(self, holder: Holder, key: str, value: Any) -> bool:
-        if holder.node.module == "builtins" and key in _PROMPTS_OWN:
-            return True
-        if origins.is_module(value) and f"{holder.node.module}.{key}" in sys.modules:
-            return True
-        return key.startswith(("__", "@")) and key.endswith("__") and not callable(value)
 
     def _sort(self, module: str, change: Change) -> None:
         package, value = origins.package_of(module), change.value
@@ -194,6 +199,7 @@ class LibraryChanges:
         self.early_tables: dict[str, bytes] = {}
         self._early_patches: list[tuple[Holder, Any, Any]] = []
         self._early_done = 0
+        self._dull: dict[Holder, Any] = {}  # Contents that differ by nothing that is carried.
 
     def find(self) -> Changes:
         baseline = self._baseline
@@ -207,9 +213,22 @@ class LibraryChanges:
                 if any(found is value for found in still):
                     finder.add(holder, key, value, False)
             for holder in baseline.watcher.changed():
-                for entry in _entries(holder):
-                    finder.add(holder, *entry)
+                if not self._is_still_dull(holder):
+                    self._look_into(holder, finder)
         return finder.finish()
+
+    def _look_into(self, holder: Holder, finder: _Finder) -> None:
+        entries = list(_entries(holder))
+        for entry in entries:
+            finder.add(holder, *entry)
+        is_namespace = type(holder.saved) is dict and holder.how == "attribute"
+        if is_namespace and all(_is_machinery(holder, key, value) for key, value, _ in entries):
+            self._dull[holder] = holder.read()
+
+    def _is_still_dull(self, holder: Holder) -> bool:
+        with contextlib.suppress(Exception):  # Arrays, for one, refuse to be compared.
+            return holder in self._dull and bool(holder.read() == self._dull[holder])
+        return False
 
     def _look_at_early_modules(self) -> None:
         names, self._early_done = (

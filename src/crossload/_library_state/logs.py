@@ -56,15 +56,12 @@ def read(pickler: ParcelPickler) -> Logs:
     states = []
     for logger in _loggers():
         handlers, filters = logger.handlers, logger.filters
+        is_as_new = logger.propagate and not (logger.level or logger.disabled)
+        if is_as_new and not handlers and not filters:
+            continue
         if is_library := _is_library(logger.name.partition(".")[0]):
             handlers = list(filter(_is_the_scripts, handlers))
-        if (
-            handlers
-            or logger.level
-            or logger.disabled
-            or not logger.propagate
-            or (filters and not is_library)
-        ):
+        if handlers or not is_as_new or (filters and not is_library):
             carried = [_carried(pickler, handler) for handler in handlers]
             plain = (logger.name, logger.level, logger.propagate, logger.disabled)
             states.append(LoggerState(*plain, carried, None if is_library else filters))
@@ -113,17 +110,23 @@ class LogMirror:
                 _set(logger, LoggerState(logger.name, logging.NOTSET, True, False, [], []))
         for state in logs.loggers:
             if state.filters is None:  # Importing a library would set its level again.
-                hooks.after(state.name.partition(".")[0], functools.partial(self._configure, state))
-            else:
-                self._configure(state)
+                library = state.name.partition(".")[0]
+                if library not in sys.modules:
+                    hooks.after(library, functools.partial(self._configure_late, state))
+                    continue
+            self._configure(state)
+        _forget_cached_levels()
 
-    def _configure(self, state: LoggerState, *_: object) -> None:
+    def _configure_late(self, state: LoggerState, _: object) -> None:
+        self._configure(state)
+        _forget_cached_levels()
+
+    def _configure(self, state: LoggerState) -> None:
         logger = logging.getLogger(state.name)
         if state.filters is None:
             own = [handler for handler in logger.handlers if not _is_the_scripts(handler)]
             state = state._replace(handlers=[*own, *state.handlers], filters=logger.filters)
         _set(logger, state)
-        logger.setLevel(state.level)  # Clears every logger's cached answers.
 
     def reset(self) -> None:
         before = {id(logger): state for logger, state in self._before}
@@ -139,8 +142,12 @@ class LogMirror:
                     if _is_library(type(h).__module__)
                     and not isinstance(h, logging.FileHandler | _Forwarder)
                 ]
-        logging.root.setLevel(logging.root.level)
+        _forget_cached_levels()
         self._before = []
+
+
+def _forget_cached_levels() -> None:
+    logging.root.setLevel(logging.root.level)
 
 
 def _set(logger: logging.Logger, state: LoggerState) -> None:

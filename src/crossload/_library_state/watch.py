@@ -5,7 +5,9 @@ Finding it is one comparison in C for each holder, which goes by identity wherev
 
 import contextlib
 import enum
+import gc
 import itertools
+import operator
 import sys
 import threading
 import types
@@ -15,7 +17,8 @@ from typing import Any
 from .._inspection import origins, paths
 from .._inspection.paths import CachedFunction
 from . import guesses
-from .holders import ClassMembers, Holder, Items, Members, Node, Step, holders_of
+from .holders import Cells, ClassMembers, Holder, Items, Members, Node, Slots, Step, holders_of
+from .versions import Versions
 
 _DEEPEST = 8
 _WIDEST = 5000  # The members of a larger container are watched only for being replaced.
@@ -51,17 +54,66 @@ class _Group:
         return [holder for holder in self.holders if holder.has_changed()]
 
 
+class _Dictionaries(_Group):
+    """Only those are compared whose version is not one at which they were as saved."""
+
+    def __init__(self) -> None:
+        super().__init__(dict.__ne__)
+        self._versions = Versions()
+
+    def add(self, holder: Holder) -> None:
+        super().add(holder)
+        self._versions.add(holder.live)
+
+    def changed(self) -> list[Holder]:
+        if (unsettled := self._versions.unsettled()) is None:
+            return super().changed()
+        found = []
+        for index, version in unsettled.items():
+            if self._differs(index):
+                found.append(self.holders[index])
+            else:
+                self._versions.settle(index, version)
+        return found
+
+    def _differs(self, index: int) -> bool:
+        try:
+            return dict.__ne__(self._live[index], self._saved[index])
+        except Exception:  # Arrays, for one, refuse to be compared.
+            return True
+
+
+class _Fields(_Group):
+    """Cells and slots, which are slow to read one by one. The collector lists them all at once."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self._owners: list[Any] = []
+        self._last_contents: list[Any] = []
+        self._last_answer: list[Holder] = []
+
+    def add(self, holder: Holder) -> None:
+        super().add(holder)
+        self._owners += holder.live.__closure__ if type(holder) is Cells else [holder.live]
+
+    def changed(self) -> list[Holder]:
+        now, last = gc.get_referents(*self._owners), self._last_contents
+        if len(now) != len(last) or not all(map(operator.is_, now, last)):
+            self._last_contents, self._last_answer = now, super().changed()
+        return self._last_answer
+
+
 class Watcher:
     def __init__(self) -> None:
         self.nodes: dict[int, Node] = {}
         self.holders: dict[int, list[Holder]] = {}  # By the id of their node's value.
         self.caches: list[Any] = []
-        self._registries = {kind: _Group(kind.__ne__) for kind in (dict, list, set)}
-        self._namespaces, self._large, self._others = (
-            _Group(dict.__ne__),
-            _Group(None),
-            _Group(None),
-        )
+        self._registries: dict[type, _Group] = {
+            dict: _Dictionaries(),
+            list: _Group(list.__ne__),
+            set: _Group(set.__ne__),
+        }
+        self._namespaces, self._fields, self._others = _Dictionaries(), _Fields(), _Group(None)
         self._is_opaque: dict[type, bool] = {}
 
     def changed_registries(self) -> list[Holder]:
@@ -69,7 +121,7 @@ class Watcher:
         return [holder for group in self._registries.values() for holder in group.changed()]
 
     def changed(self) -> list[Holder]:
-        rest = (self._namespaces, self._large, self._others)
+        rest = (self._namespaces, self._fields, self._others)
         return [*self.changed_registries(), *(h for group in rest for h in group.changed())]
 
     def watch_module(self, name: str, module: Any) -> None:
@@ -96,12 +148,14 @@ class Watcher:
         self.holders.setdefault(id(holder.node.value), []).append(holder)
         contents, kind = holder.saved, type(holder)
         if len(contents) > _WIDEST and kind in (Items, Members):
-            self._large.add(holder)
+            self._others.add(holder)
             return
         if kind in (Holder, ClassMembers):
             self._namespaces.add(holder)
         elif kind in (Items, Members) and isinstance(holder.live, type(contents)):
             self._registries[type(contents)].add(holder)
+        elif kind in (Cells, Slots):
+            self._fields.add(holder)
         else:
             self._others.add(holder)
         if type(contents) is dict:

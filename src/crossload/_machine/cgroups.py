@@ -1,5 +1,6 @@
 """Limits from control groups, v1 and v2. Every ancestor of the process's group counts."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -22,8 +23,13 @@ def _number(text: str) -> int | None:
 
 def folders(proc: str = "/proc/self") -> list[str]:
     """This process's groups and their ancestors, as far up as they are mounted."""
+    return _folders(proc, read_text(f"{proc}/cgroup"))
+
+
+@functools.lru_cache(maxsize=1)
+def _folders(proc: str, memberships: str) -> list[str]:
     groups = {}
-    for line in read_text(f"{proc}/cgroup").splitlines():
+    for line in memberships.splitlines():
         if line.count(":") >= 2:
             _, controllers, group = line.split(":", 2)
             groups.update(dict.fromkeys(controllers.split(","), group))

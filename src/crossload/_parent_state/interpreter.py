@@ -97,6 +97,7 @@ class Modules(NamedTuple):
     imported: list[str]  # The user's.
     by_value: list[str]
     packages: set[str]
+    by_last_part: dict[str, list[str]]  # Of their names.
 
     @property
     def users(self) -> list[str]:
@@ -115,8 +116,9 @@ def survey() -> Modules:
 
 @functools.lru_cache(maxsize=1)
 def _survey(names: tuple[str, ...], by_value_count: int) -> Modules:
-    found = Modules([], [], [], [], set(map(origins.package_of, names)))
+    found = Modules([], [], [], [], set(map(origins.package_of, names)), {})
     for name in names:
+        found.by_last_part.setdefault(name.rpartition(".")[2], []).append(name)
         module = sys.modules.get(name)
         if not origins.is_module(module) or name in _NEVER:
             continue

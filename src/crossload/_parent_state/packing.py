@@ -2,8 +2,10 @@
 more.
 """
 
+import contextlib
+import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._inspection import origins
@@ -85,7 +87,8 @@ class Packed:
         configuration = None if self.is_own else logs.read(pickler)
         pickler.add(pickler.keep_alive((state, configuration)))
         pickler.add_reached_attributes()
-        rest = {module: pickler.rest_of(module) for module in pickler.modules.users}
+        unused = libraries.generated - pickler.met - {"__main__", "__mp_main__"}
+        rest = {m: pickler.rest_of(m) for m in pickler.modules.users if m not in unused}
         packages = set(map(origins.package_of, pickler.met))
         closing = Closing(rest, state, configuration, packages)
         if isinstance(pickler, OwnStatePickler) and pickler.is_repeatable:
@@ -151,8 +154,20 @@ def fetch_alone(key: int, module: str, name: str) -> list[Parcel]:
         return sending.jobs[key].pack_alone(module, name)
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pickling makes many short-lived objects, which would set off a walk of the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _either_way(attempt: Callable[[bool], Any]) -> Any:
-    with sending.lock:
+    with sending.lock, _without_collections():
         for flat in (False, True):
             try:
                 return attempt(flat)

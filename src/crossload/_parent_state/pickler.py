@@ -197,16 +197,14 @@ class MirrorPickler(ParcelPickler):
         """`scipy.linalg.solve` works only if someone imported `scipy.linalg`."""
         packages = set(map(origins.package_of, self.met))
         known = packages | self.mentioned
-        return [
-            name
-            for name in (*self.modules.eager, *self.modules.on_demand, *self.modules.imported)
-            if name in self.met
-            or (
-                name.rpartition(".")[2] in self.mentioned
-                and origins.package_of(name) in packages
-                and known.issuperset(name.split("."))
-            )
-        ]
+        by_last_part = self.modules.by_last_part
+        named = (name for part in self.mentioned for name in by_last_part.get(part, ()))
+        reached = {
+            n for n in named if origins.package_of(n) in packages and known.issuperset(n.split("."))
+        }
+        wanted = reached | self.met
+        in_order = (*self.modules.eager, *self.modules.on_demand, *self.modules.imported)
+        return list(filter(wanted.__contains__, in_order))
 
 
 def _is_code_or_job(value: Any) -> bool:

@@ -162,7 +162,7 @@ class StateReceiver:
             self._setup = self._setup._replace(
                 environment=dict(os.environ), path=list(sys.path), cwd=sources.working_directory()
             )
-        else:
+        elif imports or self._checkpoint is None:  # They, or the top level, may have changed it.
             interpreter.adopt(self._setup)
         self._libraries.learn(early_tables)
         if self._checkpoint is None:

@@ -170,13 +170,13 @@ def _reduce_global(pickler: Any, value: Any, name: str) -> Reduction:
 
 
 def _module_holding(value: Any, name: str) -> str:
-    modules = list(sys.modules.items())
-    found = (
-        n
-        for n, m in modules
-        if origins.namespace_of(m).get(name) is value and n not in module_index.by_value
-    )
-    return "builtins" if value is Ellipsis or value is NotImplemented else next(found, "__main__")
+    if value is Ellipsis or value is NotImplemented:
+        return "builtins"
+    for module_name, module in sys.modules.copy().items():
+        is_there = origins.namespace_of(module).get(name) is value
+        if is_there and module_name not in module_index.by_value:
+            return module_name
+    return "__main__"
 
 
 def guarded(reduction: Reduction, kind: type) -> Reduction:

@@ -12,6 +12,7 @@ from .._parcels import remote
 from .._patching.installation import installation
 from .._patching.patches import Scope
 from .._workers.worker import NeedsFreshProcess, Worker, running
+from . import collate, exceptions  # noqa: F401  Once here, rather than in each forked worker.
 from .stopwatch import stopwatch
 from .task_seeds import Generators
 

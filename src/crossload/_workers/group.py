@@ -173,12 +173,11 @@ class WorkerGroup:
             self.send(index, Checkpoint())
 
     def let_go(self) -> None:
-        """A large process is slow to exit. Forked ones do so while the last batches are used."""
-        if self._starter and self._starter.method is Method.FORK and not self._inline:
-            if not self._is_letting_go:
-                self._is_letting_go = True
-                for index in range(len(self._jobs)):
-                    self.send(index, Leave())
+        """Processes exit, or become as new, while their last batches are used."""
+        if self._starter and not self._inline and not self._is_letting_go:
+            self._is_letting_go = True
+            for index in range(len(self._jobs)):
+                self.send(index, Leave())
 
     def will_have_epochs(self) -> None:
         """Before any task: each worker notes the state that its checkpoints are measured from."""

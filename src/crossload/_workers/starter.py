@@ -28,6 +28,7 @@ class ProcessStarter:
         self._jobs, self.method = jobs, method
         self._packed: packing.Packed | None = None
         self._threads: int | None = None
+        self._has_read_limits = False
         self._state = JobState(jobs[0].roots) if may_replay else None
         self._spare: WorkerProcess | None = None
         self.has_given_up_fork = False
@@ -61,8 +62,16 @@ class ProcessStarter:
         """Processes, not yet assigned any workers. There may be none at all."""
         idle.refuse_at_top_level()
         idle.await_stopped_jobs()
-        room = self._room(wanted)
-        started: list[WorkerProcess] = []
+        if self.method is not Method.FORK and idle.warm_count() >= wanted:
+            if started := self._take_warm(wanted):
+                return started
+        budget = budgets.current()
+        room = self._room(wanted, budget)
+        is_ample = room.amount == wanted and not budget.is_short_of_tasks
+        if self.method is Method.FORK and is_ample:
+            if started := self._fork_one_each(wanted):
+                return started
+        started = []
         if self.method is Method.FORK and 0 < room.amount < wanted:
             baseline.libraries.start()  # Once here, rather than in each that shares.
         try:
@@ -81,8 +90,30 @@ class ProcessStarter:
             )
         return started
 
-    def _room(self, wanted: int) -> Limit:
-        budget = budgets.current()
+    def _take_warm(self, count: int) -> list[WorkerProcess]:
+        """If there are enough, the limits need not be read."""
+        taken = [process for _ in range(count) if (process := idle.take_warm(self.method))]
+        for process in taken:
+            if len(taken) == count:
+                process.prepare()
+            else:
+                idle.keep(process)
+        return taken if len(taken) == count else []
+
+    def _fork_one_each(self, count: int) -> list[WorkerProcess]:
+        """Each gets ready while the next is forked. If one does not fit, there are none."""
+        from .._processes import forking
+        from . import forked
+
+        orders = [Order({index: 0}) for index in range(count)]
+        try:
+            return forked.fork(self._jobs, forking.Repairs(self._threads), orders)
+        except OSError as error:
+            if error.errno not in _OUT_OF_ROOM:
+                raise
+            return []
+
+    def _room(self, wanted: int, budget: budgets.Budget) -> Limit:
         is_fresh = self.method is not Method.FORK
         warm = idle.warm_count() if is_fresh else 0
         extra = max(wanted - warm, 0)
@@ -92,7 +123,7 @@ class ProcessStarter:
         limits.append(budgets.spare_descriptors(extra, each=_DESCRIPTORS_EACH))
         room = min(limits)
         count = min(warm + room.amount, wanted)
-        self._threads = budget.threads_in_each(count)
+        self._threads, self._has_read_limits = budget.threads_in_each(count), True
         return Limit(count, room.source)
 
     def keep_spare(self) -> None:
@@ -122,7 +153,7 @@ class ProcessStarter:
         started = [] if started is None else started
         repairs = forking.Repairs(self._threads, rewind)
         for _ in range(count):
-            started.append(forked.fork(self._jobs, repairs))
+            started += forked.fork(self._jobs, repairs, [None])
         return started
 
     def _add(self, count: int, started: list[WorkerProcess]) -> None:
@@ -130,14 +161,18 @@ class ProcessStarter:
             self._fork(count, started)
             return
         for _ in range(count):
-            started.append(
-                idle.take_warm(self.method) or idle.launch(self.method, self._threads, {})
-            )
+            started.append(idle.take_warm(self.method) or self._launch())
             started[-1].prepare()
+
+    def _launch(self) -> WorkerProcess:
+        if not self._has_read_limits:
+            self._room(len(self._jobs), budgets.current())
+        return idle.launch(self.method, self._threads, {})
 
     def assign(self, process: WorkerProcess, workers: dict[int, int]) -> None:
         if not process.is_fresh:
-            protocol.send_value(process.link, protocol.JOB, Order(workers))
+            if not process.has_order:
+                protocol.send_value(process.link, protocol.JOB, Order(workers))
             return
         if self._packed is None:
             self._packed = packing.pack(list(self._jobs), is_own=self.method.own_name is not None)

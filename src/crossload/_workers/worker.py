@@ -8,6 +8,7 @@ import collections
 import enum
 import pickle
 import sys
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ from .._processes import hazards
 from .._processes.replay import JobState
 
 _EFFORT_IN_WORKER = 20
+_FOR_THE_PARENT = 0.002  # Seconds. Waking this process may have taken the parent's core.
 
 
 class Endpoint(enum.Enum):
@@ -107,6 +109,7 @@ class Worker:
             if type(task) is Leave:
                 if self._may_leave():
                     self._is_leaving = True
+                    time.sleep(_FOR_THE_PARENT)
                     return None
             elif type(task) is Checkpoint:
                 self._checkpoint(task.states)
