@@ -61,7 +61,7 @@ class StateReceiver:
         self._setup: InterpreterSetup | None = None
         self._users: list[str] = []  # Modules that have their own values, or are empty shells.
         self._job: _Job | None = None
-        self._frozen_modules = 0
+        self._frozen_modules = self._modules_when_prepared = 0
         sys.meta_path.insert(0, self._sources)
 
     @property
@@ -90,6 +90,7 @@ class StateReceiver:
         if not self.is_own:  # Otherwise nothing has changed but what its own top level did.
             self._setup = setup
         interpreter.adopt(self._setup or setup)
+        self._modules_when_prepared = len(sys.modules)
         self._sources.learn(setup.sources)
         self._effects.imported_by_parent = setup.packages
         is_new = self._top_level is None
@@ -162,8 +163,8 @@ class StateReceiver:
             self._setup = self._setup._replace(
                 environment=dict(os.environ), path=list(sys.path), cwd=sources.working_directory()
             )
-        elif imports or self._checkpoint is None:  # They, or the top level, may have changed it.
-            interpreter.adopt(self._setup)
+        elif self._checkpoint is None or len(sys.modules) != self._modules_when_prepared:
+            interpreter.adopt(self._setup)  # The top level, or an import, may have changed it.
         self._libraries.learn(early_tables)
         if self._checkpoint is None:
             self._checkpoint = mirror.Checkpoint(self._baseline)
