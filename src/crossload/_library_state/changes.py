@@ -24,6 +24,10 @@ from .ownership import Ownership, is_crossloads
 
 _SMALL = 500  # Objects.
 _EARLY_DEPTH = 2
+_NEVER_THE_USERS = paths.ATOMS | {
+    *(types.ModuleType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType),
+}
 _PROMPTS_OWN = ("_", "__", "___", "display", "get_ipython", "exit", "quit")
 _HOLDERS = (dict, list, tuple, set, frozenset, types.FunctionType, types.CellType, types.MethodType)
 
@@ -257,12 +261,19 @@ def _patches_in(holder: Holder, ownership: Ownership) -> Iterator[tuple[Holder, 
     for key, value in entries:
         if type(value) in paths.ATOMS and type(key) in paths.ATOMS:
             continue
-        if type(value) is types.FunctionType and not value.__closure__:
-            is_patch = ownership.is_users(value)
-        else:
-            is_patch = ownership.holds_users(value, 12) and not isinstance(value, dict | list | set)
-        if is_patch or ownership.is_users(key) or (is_builtins and _is_added_builtin(key, value)):
+        is_patch = _is_patch(value, ownership) or (type(key) is not str and ownership.is_users(key))
+        if is_patch or (is_builtins and _is_added_builtin(key, value)):
             yield holder, key, value
+
+
+def _is_patch(value: Any, ownership: Ownership) -> bool:
+    kind = type(value)
+    if kind in _NEVER_THE_USERS or issubclass(kind, dict | list | set):
+        return False
+    if kind is types.BuiltinFunctionType and type(value.__self__) in _NEVER_THE_USERS:
+        return False
+    is_bare = issubclass(kind, type) or (kind is types.FunctionType and not value.__closure__)
+    return ownership.is_users(value) if is_bare else ownership.holds_users(value, 12)
 
 
 def _is_added_builtin(name: Any, value: Any) -> bool:

@@ -3,7 +3,6 @@
 All of it is here.
 """
 
-import collections
 import dis
 import functools
 import sys
@@ -102,18 +101,20 @@ _TAKES_ANYTHING = 0x04 | 0x08  # `*args` and `**kwargs`.
 
 
 @functools.lru_cache(maxsize=256)
-def _assigned_in(module: str) -> dict[str, list[bool]]:
-    found = collections.defaultdict(list)
-    for function in _functions_in(origins.namespace_of(sys.modules.get(module))):
-        if function.__name__ not in ("__init__", "__new__"):
-            for name, is_given in _assignments(function.__code__):
-                found[name].append(is_given)
-    return dict(found)
+def _code_of(module: str) -> list[types.CodeType]:
+    functions = _functions_in(origins.namespace_of(sys.modules.get(module)))
+    return [f.__code__ for f in functions if f.__name__ not in ("__init__", "__new__")]
+
+
+@functools.lru_cache(maxsize=4096)
+def _assignments_to(module: str, name: str) -> list[bool]:
+    naming = (code for code in _code_of(module) if name in code.co_names)
+    return [given for code in naming for target, given in _assignments(code) if target == name]
 
 
 def is_constant(module: str, name: str) -> bool:
     """Whether only an import, or someone outside the module, ever assigns this."""
-    return name not in _assigned_in(module)
+    return not _assignments_to(module, name)
 
 
 def is_bookkeeping(module: str, name: str) -> bool:
@@ -124,5 +125,5 @@ def is_bookkeeping(module: str, name: str) -> bool:
     file = origins.namespace_of(sys.modules.get(module)).get("__file__")
     if name[:1] == "_" and sources.is_extension_file(file):  # Its code is hidden.
         return not any(name.encode() in text.data for text in list(module_index.texts.values()))
-    assignments = _assigned_in(module).get(name)
-    return assignments is not None and not any(assignments)
+    assignments = _assignments_to(module, name)
+    return bool(assignments) and not any(assignments)
