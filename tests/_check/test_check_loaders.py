@@ -72,3 +72,15 @@ def test_faults_of_fork_itself_are_found_and_their_repairs_are_not_blamed(tmp_pa
         ("repeated-generator", "dataset.rng"): False,
         ("shared-file-offset", "dataset.file"): True,
     }
+
+
+@pytest.mark.slow
+def test_workers_that_are_slow_to_be_seen_out_have_not_stalled(tmp_path):
+    source = """
+        import torch
+        if __name__ == "__main__":
+            first, second = (torch.utils.data.DataLoader(torch.ones(8, 2), num_workers=n) for n in (3, 0))
+            list(first), list(second)
+    """
+    report = check(tmp_path, source, "--whole", "--as=macos")
+    assert (report["exit_code"], errors(report)) == (0, {})

@@ -21,6 +21,7 @@ POOL = """
 """
 
 
+@pytest.mark.slow
 def test_a_portable_script_passes_and_its_noise_is_listed(tmp_path):
     source = """
         import multiprocessing as mp, os, time
@@ -71,6 +72,7 @@ def test_files_that_are_linked_or_named_in_full_are_not_overwritten(tmp_path):
     assert (project / "large").stat().st_size == 65 << 20
 
 
+@pytest.mark.slow
 def test_a_silent_difference_beside_noise_is_traced_to_its_global(tmp_path):
     report = check(tmp_path, POOL.format("SETTING = 'chosen'"), "--whole", "--as=windows")
     finding = errors(report)["state-not-inherited", "SETTING"]
@@ -186,6 +188,7 @@ def test_a_limit_that_cannot_be_imposed_never_passes(tmp_path):
     assert (report["exit_code"], statuses(report)["cluster"]) == (2, "not checked")
 
 
+@pytest.mark.slow
 def test_a_pass_says_what_it_owes_to_the_callers_variables_and_what_spawn_costs(tmp_path):
     source = """
         import logging, multiprocessing as mp, time

@@ -63,6 +63,7 @@ def test_the_plugin_is_inert_unless_asked(tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_the_plugin_imposes_a_place_and_judges_loaders(tmp_path):
     pytest.importorskip("torch")
     source = """

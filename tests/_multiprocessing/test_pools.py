@@ -157,6 +157,7 @@ def test_forkserver_forks_by_default_and_starts_fresh_when_asked_for(script):
 
 
 @needs_linux
+@pytest.mark.slow
 def test_thread_pools_used_before_a_fork_do_not_hang(script):
     pytest.importorskip("polars")
     script.write(
@@ -260,6 +261,7 @@ def test_a_seeded_generator_is_inherited_unless_linux_would_not(script, place, a
     assert script.run(place).results == [is_inherited]
 
 
+@pytest.mark.slow
 def test_more_processes_than_windows_can_wait_for(script):
     script.write(
         """

@@ -141,6 +141,7 @@ def test_every_kind_of_state_in_every_epoch(script, place):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_modules_that_cannot_or_must_not_be_imported_again(script):
     script.write(
         "import os\nVALUE = int(open('once').read())\nos.remove('once')\nclass Shift:\n  def __call__(self, n): return n + VALUE",
@@ -167,6 +168,7 @@ def test_modules_that_cannot_or_must_not_be_imported_again(script):
     assert script.run().results == script.reference() == [[[8, 9, 10]] * 2]
 
 
+@pytest.mark.slow
 def test_a_flag_of_a_library_that_the_worker_imports_late(script):
     pytest.importorskip("pandas")
     script.write(

@@ -6,21 +6,23 @@ one failure does not hide the next; and in the second reference run workers star
 """
 
 import atexit
+import contextlib
 import faulthandler
 import functools
 import io
 import json
 import os
 import signal
+import stat
 import sys
 import time
 from typing import Any
 
-from ... import _options
+from ... import _options, _os
 from ..._inspection import locate
 from ..._patching.hooks import ImportHooks
 from ..._patching.patches import wrap
-from . import journal, loaders, pickling, places, state
+from . import fork_server, journal, loaders, pickling, places, state
 from .detaching import Detacher
 from .journal import record, record_error
 
@@ -69,6 +71,8 @@ def _watch(folder: str, plan: dict[str, Any]) -> None:
     elif plan["examine"]:
         hooks.after("torch.cuda", lambda m: m._queued_calls.append((_note_cuda, [])))
     hooks.after("multiprocessing.popen_forkserver", lambda _: record("fork server"))
+    if os.environ[places.VARIABLE] == "py314" and sys.version_info < (3, 14):
+        hooks.after("multiprocessing.forkserver", fork_server.behave_as_314)
     if plan["examine"]:
         hooks.after("logging", lambda m: wrap(m.Logger, "handle", functools.partial(_log, top)))
     hooks.after("transformers.trainer", lambda m: wrap(m.Trainer, "__init__", _note_trainer))
@@ -109,9 +113,22 @@ def _enter_process(original: Any, process: Any, *args: Any, is_late: bool, **kwa
     # Two quick runs would agree on a printed duration, which any other start method changes.
     if is_late and max(process._identity, default=0) <= _MOST_DELAYED:
         time.sleep(_DELAY)
+    if sys.platform != "win32" and generator is not None:
+        _keep_pipes_from_programs()
     # On the instance, since a subclass may have a `run` of its own.
     vars(process)["run"] = functools.partial(_run_process, process)
     return original(process, *args, **kwargs)
+
+
+def _keep_pipes_from_programs() -> None:
+    """torch's manager of shared memory would inherit the one that tells the parent of this exit.
+
+    The parent would then sit out five seconds for each worker, which looks like a stall.
+    """
+    for fd in _os.descriptors():
+        with contextlib.suppress(OSError):
+            if fd > 2 and stat.S_ISFIFO(os.fstat(fd).st_mode):
+                os.set_inheritable(fd, False)
 
 
 def _note_threads() -> None:
