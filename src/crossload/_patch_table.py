@@ -15,6 +15,10 @@ from ._recipes import native_objects, registries
 from ._top_level import diversions
 
 PYTHON, TORCH = "Python 3.10 to 3.15", "torch 2.5 to 2.16"
+_CONFIGURE_SQLITE = """
+    create_function create_aggregate create_collation create_window_function set_authorizer
+    set_trace_callback setlimit setconfig enable_load_extension load_extension
+"""
 
 
 def _is_short_of_tasks() -> bool:
@@ -38,6 +42,12 @@ def _interpreter() -> Iterator[Patch]:
             target, f"_inspection.import_spans:import_spans.{action}", PYTHON, Scope.WATCHING
         )
     yield Patch("subprocess:Popen.__init__", "_processes.programs:start", PYTHON, takes=("env",))
+    observers = "_processes.observers"
+    yield Patch("psutil:Process.__init__", f"{observers}:note_process", "psutil 7", Scope.READY)
+    for name, action in (("wait", "wait"), ("wait3", "wait"), ("waitpid", "wait_for")):
+        yield Patch(
+            f"os:{name}", f"{observers}:{action}", PYTHON, is_optional=True, when=_cannot_fork
+        )
     yield Patch(
         "concurrent.futures.thread:ThreadPoolExecutor._adjust_thread_count",
         "_integrations.thread_executors:add_thread",
@@ -168,10 +178,9 @@ def _pace() -> Iterator[Patch]:
             "stopwatch:stopwatch.fetch",
             Scope.MEASURING,
         ),
-        (f"{loaders}:DataLoader._get_iterator", "tuned:get_iterator", Scope.TUNING),
-        (f"{parallel}._next_data", "tuned:next_data", Scope.TUNING),
-        (f"{parallel}._try_put_index", "tuned:put_index", Scope.TUNING),
-        (f"{parallel}._process_data", "tuned:hand_over", Scope.TUNING),
+        (f"{loaders}:DataLoader._get_iterator", "worker_count:get_iterator", Scope.TUNING),
+        (f"{parallel}._next_data", "pace:next_data", Scope.TUNING),
+        (f"{parallel}._try_put_index", "pace:put_index", Scope.TUNING),
     ):
         yield Patch(target, f"_torch.{action}", TORCH, scope, after="torch")
     action = "_profile.recording:recording.pin"
@@ -283,13 +292,12 @@ def _recipes() -> Iterator[Patch]:
         action = "_recipes.openings:openings.open_reader"
         yield Patch(f"{target}.__init__", action, "pyarrow 27", Scope.READY, takes=("source",))
     yield Patch("lmdb:open", "_recipes.openings:openings.open_environment", "lmdb 3.0", Scope.READY)
-    yield Patch("sqlite3:connect", "_recipes.openings:openings.connect", PYTHON, Scope.READY)
+    action = "_recipes.openings:openings.connect"
+    yield Patch("sqlite3:Connection.__init__", action, PYTHON, Scope.READY)
     of_connection = Patch("", "_recipes.openings:openings.register", PYTHON, Scope.READY)
-    for name in ("function", "aggregate", "collation", "window_function"):
+    for name in _CONFIGURE_SQLITE.split():
         yield of_connection._replace(
-            target=f"sqlite3:Connection.create_{name}",
-            arguments=(f"create_{name}",),
-            is_optional=name == "window_function",
+            target=f"sqlite3:Connection.{name}", arguments=(name,), is_optional=True
         )
     yield of_connection._replace(
         target="sqlite3:Connection.close", action="_recipes.openings:openings.close"

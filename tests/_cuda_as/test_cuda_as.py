@@ -185,3 +185,29 @@ def test_what_scripts_log_about_their_gpu_is_real_or_zero(script):
         """
     )
     assert script.run(METHODS[-1], flags=ON_CPU).results == [7, [[0, 0, 0], 0, 0]]
+
+
+def test_a_move_copies_on_cpu_only_where_it_would_on_a_gpu(script):
+    script.write(
+        """
+        import copy, numpy as np, torch
+        gpu, cpu = torch.device("cuda"), torch.device("cpu")
+        def copies(tensor, move):
+            return move(tensor).data_ptr() != tensor.data_ptr()
+        average = copy.deepcopy(torch.nn.Linear(2, 2).to(gpu)).state_dict()["weight"]
+        on_gpu, on_cpu, leaf = torch.ones(2, device=gpu), torch.ones(2), torch.ones(2, requires_grad=True)
+        report([
+            copies(on_cpu, lambda t: t.cuda()), copies(average, lambda t: t.cpu()),
+            copies(on_gpu * 2, lambda t: t.to(cpu)), gpu != cpu, on_gpu.device == gpu,
+        ])
+        report([
+            copies(average, lambda t: t.to(gpu)), copies(on_gpu[1:], lambda t: t.cuda()),
+            copies(on_gpu, lambda t: t.to(average.device)), copies(leaf, lambda t: t.to("cpu")),
+            copies(torch.from_numpy(np.ones(2)), lambda t: t.cpu()),
+        ])
+        with torch.autocast("cuda"):
+            report(str(torch.nn.Linear(2, 2).half().cuda()(on_gpu).dtype))
+        """
+    )
+    results = script.run(METHODS[-1], flags=ON_CPU).results
+    assert results == [[True] * 5, [False] * 5, "torch.float32"]

@@ -133,3 +133,21 @@ def test_the_rank_that_waits_for_data_speaks_for_all(script):
     assert [loader["rank"] for loader in report["loaders"]] == [0, 1], run.stderr
     assert report["loaders"][1]["bottleneck"] == "io"
     assert report["waiting"] == report["loaders"][1]["waiting"]
+
+
+def test_workers_are_not_advised_for_a_dataset_that_caches(script):
+    script.write(
+        """
+        import functools, time
+        from torch.utils.data import DataLoader
+        @functools.cache
+        def load(index):
+            return time.sleep(0.03) or index
+        loader = DataLoader(range(4), batch_size=None, collate_fn=load)
+        for _ in range(30):
+            for batch in loader:
+                time.sleep(0.005)
+        """
+    )
+    (advice,) = profile(script, "main.py")[1]["advice"]
+    assert (advice["flags"], "cache" in advice["message"]) == ([], True)

@@ -1,6 +1,7 @@
 """Open files and databases are reopened where they were, never copied whole."""
 
 import bz2
+import contextlib
 import csv
 import gzip
 import lzma
@@ -233,3 +234,36 @@ def test_sqlite_converters(tmp_path, monkeypatch):
     connection.executescript("create table t (w words); insert into t values ('a b');")
     assert in_worker(lambda: connection.execute("select w from t").fetchall()) == [(["a", "b"],)]
     connection.close()
+
+
+@pytest.mark.parametrize(
+    ("configure", "query"),
+    [
+        (lambda c: c.execute("pragma case_sensitive_like = 1"), "select 'a' like 'A'"),
+        (lambda c: c.create_collation("NOCASE", lambda a, b: 0), "select 'a' = 'b' collate nocase"),
+        (lambda c: c.set_authorizer(lambda action, *_: 2 * (action == 20)), "select x from t"),
+        (lambda c: None, "delete from t"),
+    ],
+)
+def test_a_sqlite_connection_answers_as_it_does_here(tmp_path, configure, query):
+    crossload.get_context()
+    with contextlib.closing(sqlite3.connect(tmp_path / "a b.db")) as writer:
+        writer.executescript("create table t(x); insert into t values (1);")
+    connection = sqlite3.Connection(f"{(tmp_path / 'a b.db').as_uri()}?mode=ro", uri=True)
+    configure(connection)
+
+    def ask():
+        try:
+            return connection.execute(query).fetchall()
+        except sqlite3.OperationalError as error:
+            return str(error)
+
+    with contextlib.closing(connection):
+        assert in_worker(ask) == ask()
+
+
+def test_a_tokenizer_goes_on_splitting_special_tokens():
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0}, unk_token="a"))
+    tokenizer.encode_special_tokens = True
+    assert in_worker(lambda: tokenizer.encode_special_tokens) is True

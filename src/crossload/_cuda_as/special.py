@@ -10,6 +10,7 @@ from .._inspection import origins
 from .._patching import native_types
 from .._patching.patches import Undo, replace, wrap
 from . import runtime, tensors
+from .copies import whereabouts
 from .target import is_asked_by_script, is_asked_by_torch, target
 
 
@@ -47,14 +48,18 @@ def devices() -> Undo:
 
     def new(original: Any, *args: Any, **kwargs: Any) -> Any:
         is_index = len(args) == 1 and type(args[0]) is int and not kwargs
-        return original("cuda", args[0]) if is_index else original(*args, **kwargs)
+        device = original("cuda", args[0]) if is_index else original(*args, **kwargs)
+        if args and type(args[0]) is str and device.type == "cpu":
+            whereabouts.note_named(device)
+        return device
 
     def compare(is_equal: bool, original: Any, one: Any, other: Any) -> Any:
         answer = original(one, other)
         if type(other) is not torch.device or answer is is_equal:
             return answer
         is_same = {one.type, other.type} == {"cuda", target.type} and not is_asked_by_torch()
-        return is_equal if is_same else answer
+        is_named = whereabouts.is_named_cpu(one) or whereabouts.is_named_cpu(other)
+        return is_equal if is_same and not is_named else answer
 
     undo = contextlib.ExitStack()
     undo.callback(native_types.wrap_new(torch.device, new))

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-from .target import is_asked_by_script, target
+from . import copies
+from .copies import whereabouts
+from .target import target
 
 _PREFIX = "torch.cuda."
 
@@ -16,15 +18,17 @@ def _is_too_wide(dtype: Any, device: Any) -> bool:
 
 
 def make(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if "device" in kwargs:
-        device = kwargs["device"] = target.translate(kwargs["device"])
+    asked = device = kwargs.get("device")
+    if asked is not None:
+        device = kwargs["device"] = target.translate(asked)
         if not target.has_float64 and target.is_at(device):
             given = kwargs.get("dtype") or (getattr(args[0], "dtype", None) if args else None)
             if str(given).endswith("float64"):  # NumPy's too.
                 kwargs["dtype"] = target.narrowed()
     if kwargs.get("pin_memory") and not _can_pin():
         kwargs["pin_memory"] = False
-    return original(*args, **kwargs)
+    made = original(*args, **kwargs)
+    return made if device is asked else whereabouts.note_on_cuda(made)
 
 
 def _can_pin() -> bool:
@@ -45,26 +49,16 @@ def to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
             narrow = target.narrowed()
             return original(tensor, device, narrow, non_blocking, kwargs.get("copy", False))
     moved = original(tensor, *args, **kwargs)
-    if moved is tensor and target.type == "cpu" and isinstance(asked, str | int | torch.device):
-        is_to_cuda = target.translate(asked) is not asked
-        return _as_if_moved(tensor, is_to_cuda=is_to_cuda)
-    return moved
-
-
-def _as_if_moved(tensor: Any, *, is_to_cuda: bool) -> Any:
-    """A move copies, and scripts count on that: `best = weight.cpu()` must not go on training.
-
-    A weight that is sent to CUDA is most likely there already, and must stay the optimizer's.
-    """
-    if (is_to_cuda and tensor.requires_grad) or not is_asked_by_script():
-        return tensor
-    return tensor.clone()
+    if target.type != "cpu":
+        return moved
+    if target.translate(asked) is not asked:
+        return copies.to_cuda(tensor) if moved is tensor else whereabouts.note_on_cuda(moved)
+    return copies.to_cpu(tensor) if moved is tensor and whereabouts.is_named_cpu(asked) else moved
 
 
 def cpu(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     moved = original(tensor, *args, **kwargs)
-    is_same = moved is tensor and target.type == "cpu"
-    return _as_if_moved(tensor, is_to_cuda=False) if is_same else moved
+    return copies.to_cpu(tensor) if moved is tensor and target.type == "cpu" else moved
 
 
 def parse_to(original: Any, /, *args: Any, **kwargs: Any) -> Any:

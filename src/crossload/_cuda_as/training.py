@@ -23,16 +23,40 @@ def init_autocast(
     *args: Any,
     **kwargs: Any,
 ) -> None:
+    is_widened = False
     if device_type == "cuda" or str(device_type).startswith("cuda:"):
         target.announce()
         device_type, dtype = target.type, dtype or torch.float16
         # On a CPU, float16 is many times slower than float32, and some operators lack it.
         if not _has_autocast() or (device_type == "cpu" and dtype is not torch.bfloat16):
-            if enabled and dtype is not torch.float32 and not torch.compiler.is_compiling():
+            is_widened = enabled and not torch.compiler.is_compiling()
+            if is_widened and dtype is not torch.float32:
                 name = str(dtype).removeprefix("torch.")
                 announce(f"autocast {name}", f"autocast to {name} runs in float32 on {target.type}")
             device_type, dtype, enabled = "cpu", None, False
     original(context, device_type, dtype, enabled, *args, **kwargs)
+    if is_widened and target.type == "cpu":  # Half weights or inputs must still be cast.
+        context._enabled, context.fast_dtype = True, torch.float32
+
+
+def for_autocast(original: Any, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("device_type") == "cuda" and _has_autocast():
+        kwargs["device_type"] = target.type
+    return original(*args, **kwargs)
+
+
+def call_in_parallel(
+    original: Any, module: Any, inputs: Any, *_: Any, module_kwargs: Any = None, **__: Any
+) -> Any:
+    return module(*(inputs if isinstance(inputs, tuple) else (inputs,)), **(module_kwargs or {}))
+
+
+def device_map(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """transformers chooses kernels by it."""
+    found = original(*args, **kwargs)
+    if not isinstance(found, dict):
+        return found
+    return {name: target.translate(device) for name, device in found.items()}
 
 
 def init_scaler(
@@ -61,6 +85,7 @@ def init_data_parallel(original: Any, wrapper: Any, module: Any, *args: Any, **k
     """One device takes the whole batch."""
     torch.nn.Module.__init__(wrapper)
     wrapper.module, wrapper.device_ids = module.to("cuda"), []
+    wrapper.dim, wrapper.output_device, wrapper.src_device_obj = 0, 0, torch.device("cuda", 0)
 
 
 def init_distributed(original: Any, *args: Any, **kwargs: Any) -> None:

@@ -175,6 +175,12 @@ carry(
 )
 carry("csv", "dialects", _get_dialects, _set_dialects)
 carry_pair("csv", "field_size_limit", "field_size_limit")
+carry(
+    "sys",
+    "switch interval",
+    lambda m: m.getswitchinterval(),
+    lambda m, seconds: m.setswitchinterval(seconds + 5e-7),  # It cuts off at a microsecond.
+)
 carry_pair("sys", "getrecursionlimit", "setrecursionlimit")
 carry_pair("sys", "get_int_max_str_digits", "set_int_max_str_digits")
 carry_pair("socket", "getdefaulttimeout", "setdefaulttimeout")

@@ -1,4 +1,4 @@
-"""Up to Python 3.13, a dictionary has a number that changes whenever it does.
+"""Up to Python 3.12, a dictionary has a number that changes whenever it does.
 
 NumPy reads those of all libraries in a fiftieth of the time that comparing their contents takes.
 """
@@ -7,6 +7,7 @@ import array
 import ctypes
 import functools
 import sys
+import types
 from typing import Any
 
 _WORD = 8
@@ -17,17 +18,23 @@ def _place_of(table: dict[Any, Any]) -> int:
     return (id(table) + _OFFSET) // _WORD - 1
 
 
+def _read(numpy: Any, places: bytes) -> Any:
+    """Through a view of the address space, which must not be left for anyone to find."""
+    view = {"shape": (1 << 54,), "typestr": "=u8", "data": (_WORD, True), "version": 3}
+    words = numpy.asarray(types.SimpleNamespace(__array_interface__=view))
+    return words[numpy.frombuffer(places, numpy.int64)]
+
+
 @functools.cache
-def _words(numpy: Any) -> Any:
-    """The address space from its second word on, if versions are where they are expected."""
-    if sys.version_info >= (3, 14) or ctypes.sizeof(ctypes.c_void_p) != _WORD:
-        return None
-    words = numpy.frombuffer((ctypes.c_char * (1 << 57)).from_address(_WORD), numpy.uint64)
+def _are_kept(numpy: Any) -> bool:
+    """On Python 3.13, setting an attribute leaves the version of the instance's dictionary."""
+    if sys.version_info >= (3, 13) or ctypes.sizeof(ctypes.c_void_p) != _WORD:
+        return False
     table, seen = {"name": 0}, []
     for value in (0, 1, 0):
         table["name"] = value
-        seen.append(int(words[_place_of(table)]))
-    return words if seen[0] < seen[1] < seen[2] else None
+        seen += _read(numpy, array.array("q", [_place_of(table)]).tobytes()).tolist()
+    return bool(seen[0] < seen[1] < seen[2])
 
 
 def _loaded_numpy() -> Any:
@@ -50,9 +57,9 @@ class Versions:
     def unsettled(self) -> dict[int, int] | None:
         """By number, the versions that are not the ones last settled. None if nobody can tell."""
         numpy = _loaded_numpy()
-        if numpy is None or (words := _words(numpy)) is None:
+        if numpy is None or not _are_kept(numpy):
             return None
-        now = words[numpy.frombuffer(self._places.tobytes(), numpy.int64)]
+        now = _read(numpy, self._places.tobytes())
         settled = numpy.frombuffer(self._settled.tobytes(), numpy.uint64)
         numbers = (now != settled[: len(now)]).nonzero()[0]
         return dict(zip(numbers.tolist(), now[numbers].tolist(), strict=True))

@@ -9,6 +9,7 @@ from .._machine import thread_pools, variables
 from .._parent_state import descriptors
 from .._patching.installation import installation
 from .._top_level.effects import LeftOut
+from . import inheritance
 from .children import children
 from .methods import Method
 from .progress import ProgressFile
@@ -54,13 +55,9 @@ def launch(
     environment["CROSSLOAD_PARENT"] = str(os.getpid())
     progress_file = ProgressFile()
     child, link = _os.launch(_STATEMENT, environment, sentinel=sentinel)
-    return WorkerProcess(child, link, progress_file, method, is_process=sentinel)
-
-
-def await_stopped_jobs() -> None:
-    """Their workers are about to be free, and their side effects should precede the next job's."""
-    while children.winding_down:
-        children.winding_down.pop().join()
+    process = WorkerProcess(child, link, progress_file, method, is_process=sentinel)
+    process.inherited = inheritance.everything()
+    return process
 
 
 def warm_count() -> int:
@@ -75,6 +72,7 @@ def take_warm(method: Method) -> WorkerProcess | None:
     while children.idle:
         process: WorkerProcess = children.idle.pop(0)
         is_alike = process.method is method and process.child.poll() is None
+        is_alike = is_alike and process.inherited == inheritance.everything()
         if is_alike and not process.already_sent.is_outdated(method.own_name is not None):
             return process
         process.end()
@@ -84,7 +82,7 @@ def take_warm(method: Method) -> WorkerProcess | None:
 def keep(process: WorkerProcess) -> None:
     process.has_been_idle = True
     children.idle.append(process)
-    installation.on_uninstall(end_idle)
+    installation.on_uninstall(children.end_idle)
 
 
 def give_back(process: WorkerProcess) -> None:
@@ -94,9 +92,3 @@ def give_back(process: WorkerProcess) -> None:
 
 def unused() -> list[WorkerProcess]:
     return [process for process in children.idle if not process.is_warm]
-
-
-def end_idle() -> None:
-    await_stopped_jobs()
-    while children.idle:
-        children.idle.pop().end()

@@ -1,8 +1,6 @@
 """Whether a fresh worker that has done a job is as a new one would be. In doubt, it retires."""
 
-import contextlib
 import gc
-import os
 import signal
 import sys
 import threading
@@ -12,8 +10,9 @@ import psutil
 
 from .._inspection import native_code, origins
 from .._library_state import guesses
-from . import hazards
+from . import hazards, inheritance
 
+_TIMERS = range(3) if hasattr(signal, "getitimer") else ()
 _SPARE_HANDLES = 8  # Libraries keep a few for good; more means that the job leaked its files.
 # Their native code does whatever it is told to, to the whole process.
 _UNBOUNDED = frozenset({"ctypes", "cffi", "tkinter"})
@@ -27,17 +26,8 @@ def _open_handles() -> int:
 
 
 def _attributes_of_process() -> list[Any]:
-    found: list[Any] = [sys.gettrace(), sys.getprofile(), gc.get_threshold()]
-    for name, arguments in (
-        ("getpriority", (0, 0)),
-        ("sched_getaffinity", (0,)),
-        ("getpgid", (0,)),
-    ):
-        with contextlib.suppress(AttributeError, OSError):
-            found.append(getattr(os, name)(*arguments))
-    if resource := sys.modules.get("resource"):
-        found += [resource.getrlimit(kind) for kind in (resource.RLIMIT_AS, resource.RLIMIT_NOFILE)]
-    return found
+    timers = [signal.getitimer(kind)[0] > 0 for kind in _TIMERS]
+    return [sys.gettrace(), sys.getprofile(), gc.get_threshold(), timers, inheritance.attributes()]
 
 
 def _is_harmless(thread: threading.Thread) -> bool:
@@ -88,8 +78,8 @@ class Reuse:
             return "it left files open"
         if hazards.holds_accelerator():
             return "it holds memory on an accelerator"
-        if _attributes_of_process()[: len(self._attributes)] != self._attributes:
-            return "it changed the process's priority, limits or tracing"
+        if _attributes_of_process() != self._attributes:
+            return "it changed the process's priority, limits, timers or tracing"
         if package := self._with_hidden_state(packages):
             return f"it uses {package}, whose native state cannot be seen"
         return ""

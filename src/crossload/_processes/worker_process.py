@@ -54,6 +54,7 @@ class WorkerProcess:
         self.already_sent = interpreter.AlreadySent()
         self.is_process = is_process  # It is one `multiprocessing.Process`, and ends with that.
         self.is_warm = False  # It has done a job before.
+        self.inherited: list[Any] = []  # From this process, as it was launched.
         self.has_order = False  # It was forked knowing its share.
         self.has_been_idle = False  # It leaves by itself when that lasts.
         self._answers: list[Any] = []

@@ -121,6 +121,13 @@ def _hot_lines(loader: Loader) -> list[dict[str, Any]]:
     ]
 
 
+def _startup(loader: Loader, epochs: list[Epoch]) -> float:
+    """Where no epoch has a second batch, all of the waiting is."""
+    if epochs or not loader.workers:
+        return sum(epoch.overhead for epoch in epochs)
+    return sum(wait.ended - wait.began for wait in loader.waits)
+
+
 def _describe(loader: Loader, process: Process, loop: Loop) -> dict[str, Any]:
     batches, epochs = loader.batches, _epochs(loader)
     slowest: dict[str, float] = {}
@@ -141,7 +148,7 @@ def _describe(loader: Loader, process: Process, loop: Loop) -> dict[str, Any]:
         "waiting": loop.waited(loader.waits) / loop.seconds,
         "bottleneck": _bottleneck(loader, loop, epochs),
         "seconds": {
-            "startup": sum(epoch.overhead for epoch in epochs),
+            "startup": _startup(loader, epochs),
             "fetch": sum(batch.seconds for batch in batches) - collate,
             "collate": collate,
             "transfer": sum(batch.transfer for batch in batches) + receiving,
@@ -157,12 +164,19 @@ def _describe(loader: Loader, process: Process, loop: Loop) -> dict[str, Any]:
     }
 
 
+def _gets_cheaper(epochs: list[Epoch]) -> bool:
+    costs = [statistics.fmean(batch.seconds for batch in epoch.batches) for epoch in epochs]
+    return len(costs) > 1 and max(costs[1:]) < costs[0] / 2
+
+
 def _speed_up(process: Process, loop: Loop, flags: list[str]) -> float:
     """The flags apply to every loader, so each is played again."""
     seconds, room = loop.seconds, process.room
     for loader in process.loaders:
         epochs = _epochs(loader)
         if epochs and "--workers" in flags and not loader.is_stream:
+            if not loader.workers and _gets_cheaper(epochs):  # Workers would fill its cache anew.
+                epochs = [epoch._replace(batches=epochs[0].batches) for epoch in epochs]
             then = prediction.with_auto_workers(
                 epochs,
                 loader.workers,
@@ -209,10 +223,23 @@ def _advice(process: Process, loop: Loop, described: list[dict[str, Any]]) -> li
     if flags:
         message = ", and ".join(_BY_FLAG[flag] for flag in flags[::2])
         return [{"flags": flags, "predicted_speedup": best, "message": message}]
-    message = _OF_A_STREAM if loader.is_stream and kind == "io" else _WITHOUT_FLAGS[kind]
-    saved = sum(e.overhead for each in process.loaders for e in _epochs(each)[1:])
+    restarted = (each for each in process.loaders if not each.is_persistent)
+    saved = sum(epoch.overhead for each in restarted for epoch in _epochs(each)[1:])
     gain = loop.seconds / max(loop.seconds - saved, 1e-9) if kind == "startup" else 1.0
+    message = _change_to_script(loader, kind, process.room.cores)
     return [{"flags": [], "predicted_speedup": gain, "message": message}]
+
+
+def _change_to_script(loader: Loader, kind: str, cores: int) -> str:
+    if loader.is_stream and (kind == "io" or (kind == "cpu" and loader.workers < cores)):
+        return _OF_A_STREAM
+    if kind == "startup" and not _epochs(loader):
+        return "each iterator gives one batch: keep one iterator, and call next() on that"
+    if kind == "startup" and loader.is_persistent:
+        return "each epoch waits for its first batch: make epochs longer, or batches smaller"
+    if not loader.workers and _gets_cheaper(_epochs(loader)):
+        return "only the first epoch is slow, as with a cache, which workers would not keep"
+    return _WITHOUT_FLAGS[kind]
 
 
 def analyse(processes: list[Process], exit_code: int) -> dict[str, Any]:

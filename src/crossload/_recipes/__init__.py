@@ -12,6 +12,7 @@ MODULES = {
     "pyarrow": ["_recipes.arrow"],
     "lightning": ["_recipes.lightning"],
     "pytorch_lightning": ["_recipes.lightning"],
+    "tokenizers": ["_recipes.tokenizers"],
     "tqdm": ["_recipes.tqdm"],
     "h5py": ["_recipes.hdf5"],
     "lmdb": ["_recipes.lmdb"],

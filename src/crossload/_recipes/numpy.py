@@ -1,13 +1,14 @@
 """NumPy: views stay views, large arrays are stored once, and memory maps are mapped again."""
 
 import mmap
+import sys
 from typing import Any
 
 import numpy as np
 
 from .. import _os
 from .._inspection import paths
-from .._library_state.adapters import carry, swap
+from .._library_state.adapters import carry, carry_pair, reuse_checks, swap
 from .._pickling import instances
 from .._pickling.pickler import Pickler
 from .._pickling.reducers import maps
@@ -106,24 +107,36 @@ def _set_attributes(array: Any, own: dict[str, Any]) -> None:
 
 def _get_generator(random: Any) -> Any:
     """Stock spawn gives unseeded pool workers different numbers, and that must stay so."""
-    is_seeded = random.mtrand._rand._bit_generator._seed_seq is None
-    return random.get_state(legacy=False) if is_seeded else None
+    bits = random.mtrand._rand._bit_generator
+    is_chosen = bits._seed_seq is None or type(bits) is not random.MT19937
+    return random.get_state(legacy=False) if is_chosen else None
 
 
 def _set_generator(random: Any, state: Any) -> None:
+    kind = getattr(random, state["bit_generator"] if state else "MT19937", None)
+    if kind and type(random.mtrand._rand._bit_generator) is not kind:
+        random.set_bit_generator(kind())
     random.seed() if state is None else random.set_state(state)
+
+
+def _has_usual_generator() -> bool:
+    """The parent may have none of its own to put in its place."""
+    random = sys.modules.get("numpy.random")
+    return random is None or type(random.mtrand._rand._bit_generator) is random.MT19937
 
 
 def _set_printing(numpy: Any, options: dict[str, Any]) -> None:
     numpy.set_printoptions(**options)
 
 
+reuse_checks.append(_has_usual_generator)
 carry("numpy", "errors", lambda m: m.geterr(), lambda m, handling: m.seterr(**handling))
+carry_pair("numpy", "getbufsize", "setbufsize")
 carry("numpy", "printing", lambda m: m.get_printoptions(), _set_printing)
 carry("numpy.random", "generator", _get_generator, _set_generator)
 swap(
     "numpy.random",
     "generator",
     lambda m: m.get_state(legacy=False),
-    lambda m, state: m.set_state(state),
+    _set_generator,
 )

@@ -50,15 +50,17 @@ class Openings:
         self.environments.add(environment)
         return environment
 
-    def connect(self, original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
-        connection, status = original(database, *args, **kwargs), None
+    def connect(
+        self, original: Any, connection: Any, /, database: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        original(connection, database, *args, **kwargs)
+        status = None
         with contextlib.suppress(OSError, TypeError, ValueError):
             status = os.stat(database)
         self._forget(id(connection))
         self.connections[id(connection)] = Opening(database, status, None, args, kwargs)
         if len(self.connections) > _MOST_CONNECTIONS:
             self._forget(next(iter(self.connections)))
-        return connection
 
     def _forget(self, address: int) -> None:
         self.connections.pop(address, None)
@@ -70,8 +72,9 @@ class Openings:
         """A later one with the same name and number of arguments takes the earlier one's place."""
         original(connection, *args, **kwargs)
         if id(connection) in self.connections:
-            key = (method, *(a for a in (*args, *kwargs.values()) if type(a) in (str, int)))
             calls = self.callbacks.setdefault(id(connection), {})
+            key = (method, *(a for a in (*args, *kwargs.values()) if type(a) in (str, int)))
+            key += (len(calls),) if "extension" in method else ()  # Their order matters.
             calls.pop(key, None)
             calls[key] = Registration(method, args, kwargs)
 

@@ -2,17 +2,23 @@
 
 import contextlib
 import os
+import pathlib
 import sqlite3
+import urllib.parse
 from typing import Any
 
 from .._errors import CarryError
 from .._library_state.adapters import carry
+from .._notices import announce
 from .._pickling import instances, loading
 from .._pickling.pickler import Pickler
 from .._pickling.reducers.files import FileIdentity
 from .._pickling.registry import Reduction, Refusal, reduces
 from .openings import Opening, Registration, openings
 
+_PARAMETERS = """
+    timeout detect_types isolation_level check_same_thread factory cached_statements uri
+""".split()
 _PRAGMAS = (
     "foreign_keys",
     "query_only",
@@ -60,17 +66,33 @@ def _reduce_connection(pickler: Pickler, connection: sqlite3.Connection) -> Redu
         name: getattr(connection, name)
         for name in ("row_factory", "text_factory", "isolation_level")
     }
-    options = dict(zip(("timeout", "detect_types"), opening.args, strict=False)) | opening.kwargs
-    options = {name: options[name] for name in ("timeout", "detect_types") if name in options}
-    arguments = (type(connection), sources, pragmas, attributes, options)
+    if not _ask(connection, "select 'a' like 'A'")[0][0]:  # This one cannot be read.
+        pragmas["case_sensitive_like"] = True
+    arguments = (type(connection), sources, pragmas, attributes, _options_of(opening))
     calls = list(openings.callbacks.get(id(connection), {}).values())
-    has_callbacks = _has_callbacks(connection)  # If not, the calls were an earlier connection's.
-    if has_callbacks and calls and pickler.can_carry(calls):
+    if calls and pickler.can_carry(calls):
         return instances.guarded(
             (_connect, arguments, calls, None, None, _register), type(connection)
         )
-    connect = _connect_without_callbacks if has_callbacks else _connect
+    is_incomplete = bool(calls) or _has_callbacks(connection, "case_sensitive_like" in pragmas)
+    if is_incomplete and not getattr(pickler, "is_dry_run", False):
+        announce(
+            "sqlite callbacks",
+            "a SQLite connection's functions cannot be carried; workers have them only if "
+            "the top of a guarded script registers them",
+        )
+    connect = _connect_without_callbacks if is_incomplete else _connect
     return instances.guarded((connect, arguments), type(connection))
+
+
+def _options_of(opening: Opening) -> dict[str, Any]:
+    given = dict(zip(_PARAMETERS, opening.args, strict=False)) | opening.kwargs
+    options: dict[str, Any] = {
+        name: given[name] for name in ("timeout", "detect_types") if name in given
+    }
+    if given.get("uri") and (source := os.fsdecode(opening.source)).startswith("file:"):
+        options["query"] = urllib.parse.urlsplit(source).query  # Such as `mode=ro`.
+    return options
 
 
 def _register(connection: sqlite3.Connection, calls: list[Registration]) -> None:
@@ -78,10 +100,12 @@ def _register(connection: sqlite3.Connection, calls: list[Registration]) -> None
         getattr(sqlite3.Connection, method)(connection, *args, **kwargs)
 
 
-def _has_callbacks(connection: sqlite3.Connection) -> bool:
+def _has_callbacks(connection: sqlite3.Connection, has_own_like: bool) -> bool:
     """Functions, aggregates or collations beyond those of a new connection."""
     queries = ("pragma function_list", "pragma collation_list")
     with contextlib.closing(sqlite3.Connection(":memory:")) as new:
+        if has_own_like:  # That pragma registers functions.
+            new.execute("pragma case_sensitive_like = 1")
         return any(len(_ask(connection, query)) > len(_ask(new, query)) for query in queries)
 
 
@@ -107,6 +131,9 @@ def _connect(
     for name, source in sources.items():
         path = source.verify() if type(source) is FileIdentity else ":memory:"
         if name == "main":
+            query = options.pop("query", "")
+            if query and type(source) is FileIdentity:
+                path, options["uri"] = f"{pathlib.Path(path).as_uri()}?{query}", True
             sqlite3.Connection.__init__(connection, path, check_same_thread=False, **options)
             loading.close_later(connection.close)
         else:

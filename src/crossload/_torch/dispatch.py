@@ -11,10 +11,12 @@ from .task_seeds import seed_of
 class Dispatcher:
     """For one iterator. torch is told of as many workers as there may come to be."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, scripts_count: int, seed: int | None) -> None:
         self.count = count  # Workers that have been started.
         self.group: WorkerGroup | None = None
-        self.base_seed = self._epoch = self._turn = 0
+        self.scripts_count = scripts_count
+        self.base_seed = seed  # None: torch's, once the iterator has drawn it.
+        self._epoch = self._turn = 0
         self._sent: dict[int, int] = dict.fromkeys(range(count), 0)
 
     def grow_to(self, count: int) -> None:

@@ -7,6 +7,7 @@ import inspect
 import queue
 import sys
 import time
+import types
 import weakref
 from typing import Any, NoReturn
 
@@ -37,6 +38,12 @@ _EXPECTED_IN_ITERATOR = {
 }
 _NO_REPLAY = (
     "a stream cannot be repeated safely; restart from a checkpoint, or use a map-style dataset"
+)
+_STAY_EXHAUSTED: tuple[type, ...] = (
+    types.GeneratorType,
+    type(iter([])),
+    type(iter(())),
+    type(iter(range(0))),
 )
 _hang_when_forked: "weakref.WeakSet[Any]" = weakref.WeakSet()  # Loaders.
 
@@ -94,7 +101,9 @@ def _watch_for_last_task(iterator: Any, group: WorkerGroup) -> None:
         try:
             return type(owner)._next_index(owner)
         except StopIteration:
-            group.let_go()
+            # torch asks again after each batch, and an iterator of the script's own may go on.
+            if type(owner._sampler_iter) in _STAY_EXHAUSTED and len(owner._task_info) <= 1:
+                group.let_go()
             raise
 
     iterator._next_index = next_index
@@ -113,7 +122,7 @@ class _LoaderContext:
         self._queues = 0
         self.meter = meters.of(iterator)
         self.dispatcher: Dispatcher | None = vars(loader).get("_crossload_dispatcher")
-        if self.dispatcher:
+        if self.dispatcher and self.dispatcher.base_seed is None:
             self.dispatcher.base_seed = iterator._base_seed
 
     def Queue(self) -> Any:
@@ -230,6 +239,10 @@ class _Results(_Part):
     @property
     def dispatcher(self) -> Dispatcher | None:
         return self._context.dispatcher
+
+    @property
+    def largest_batch(self) -> int:
+        return self._context.group.largest_result if self._context.group else 0
 
     def take_in(self) -> None:
         if not self._context.is_pinning:  # Otherwise the pinning thread does.

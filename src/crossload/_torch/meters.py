@@ -26,6 +26,7 @@ class Meter:
         self.batches: collections.deque[BatchTiming] = collections.deque(maxlen=_RECENT)
         self.handed_at: float | None = None
         self.workers = 0  # At work now.
+        self.iterators = 0  # That `--workers` has made.
         self.receiving = 0.0  # Seconds spent unpacking its batches.
         is_batched = loader.batch_sampler is not None
         self.follows_samples = is_batched and worker_loop.loads_one_by_one(loader.dataset)

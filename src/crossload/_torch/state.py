@@ -10,10 +10,22 @@ import torch
 
 from .._inspection import origins
 from .._library_state.adapters import Adapter, carry, carry_pair, repairs, swap
+from . import generators
 
 _BACKEND_MODULE = re.compile(r"torch(?:\._|_)([a-z]+)(?:\.\w+)?")
 _OWN_THREADS = torch.get_num_threads()  # In a worker, what its share of the budget allows.
-_LARGEST_CHOSEN_SEED = 1 << 48  # An unseeded generator draws 64 bits.
+_FLAGS = {
+    "_get_cudnn_benchmark": "_set_cudnn_benchmark",
+    "_get_cudnn_enabled": "_set_cudnn_enabled",
+    "_get_cudnn_deterministic": "_set_cudnn_deterministic",
+    "_get_mkldnn_enabled": "_set_mkldnn_enabled",
+    "_get_mkldnn_deterministic": "_set_mkldnn_deterministic",
+    "_get_nnpack_enabled": "_set_nnpack_enabled",
+    "_get_qengine": "_set_qengine",
+    "_get_flash_sdp_enabled": "_set_sdp_use_flash",
+    "_get_mem_efficient_sdp_enabled": "_set_sdp_use_mem_efficient",
+    "_get_math_sdp_enabled": "_set_sdp_use_math",
+}
 
 
 def _works(device_type: str) -> bool:
@@ -63,15 +75,14 @@ def _set_default_device(_: Any, device: Any) -> None:
 
 def _get_generator(_: Any) -> Any:
     """Stock spawn gives unseeded pool workers different numbers, and that must stay so."""
-    is_seeded = torch.initial_seed() < _LARGEST_CHOSEN_SEED
-    return bytes(torch.get_rng_state().tolist()) if is_seeded else None
+    return generators.state_of(torch.default_generator) if generators.is_torch_seeded() else None
 
 
 def _set_generator(_: Any, state: Any) -> None:
     if state is None:
         torch.default_generator.seed()
     else:
-        torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+        generators.set_state(torch.default_generator, state)
 
 
 def _set_determinism(_: Any, setting: tuple[bool, bool]) -> None:
@@ -101,6 +112,10 @@ def _get_safe_globals(serialization: Any) -> list[Any]:
     """torch's own come with the modules that they are from."""
     everything = serialization.get_safe_globals()
     return [item for item in everything if not getattr(item, "__module__", "").startswith("torch.")]
+
+
+def _are_denormals_flushed() -> bool:
+    return sys.float_info.min / 2 == 0
 
 
 def _get_precision() -> str:
@@ -140,8 +155,15 @@ carry(
     lambda m, items: m.add_safe_globals(items),
 )
 _carry_if_different("precision", _get_precision, torch.set_float32_matmul_precision)
-_carry_if_different("cudnn", torch._C._get_cudnn_benchmark, torch._C._set_cudnn_benchmark)
-_carry_if_different("mkldnn", torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled)
+_carry_if_different("denormals", _are_denormals_flushed, torch.set_flush_denormal)
+_carry_if_different(
+    "anomalies",
+    lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
+    lambda setting: torch.set_anomaly_enabled(*setting),
+)
+for _getter, _setter in _FLAGS.items():
+    if hasattr(torch._C, _getter) and hasattr(torch._C, _setter):
+        _carry_if_different(_getter, getattr(torch._C, _getter), getattr(torch._C, _setter))
 carry(
     "torch._tensor_str",
     "printing",

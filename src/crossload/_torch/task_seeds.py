@@ -2,59 +2,51 @@
 
 import contextlib
 import hashlib
-import itertools
-import random
-import sys
 from collections.abc import Iterator
 from typing import Any
 
-import torch
+from .._inspection import torch_objects
+from . import generators
 
-from .._inspection import paths
-
-_NEARBY, _WIDEST = 2000, 50
-
-
-def seed_of(*numbers: int) -> int:
-    return int.from_bytes(hashlib.blake2s(repr(numbers).encode(), digest_size=7).digest(), "little")
+_NEARBY = 2000
 
 
-class Generators:
-    """The global ones, and those that a dataset or its `collate_fn` holds."""
+def seed_of(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2s(repr(parts).encode(), digest_size=7).digest(), "little")
+
+
+def seed_without_torch(loader: Any, occasion: object) -> int | None:
+    """For a script that has left torch unseeded: from what it is likeliest to have seeded."""
+    if loader.generator is not None or generators.is_torch_seeded():
+        return None
+    python, _, *numpy = generators.of_the_process()
+    seeded = [found for found in numpy if found._bit_generator._seed_seq is None]
+    held = generators.held_by(torch_objects.roots_of(loader), _NEARBY)
+    return seed_of(generators.state_of([*seeded, *held, python][0]), occasion)
+
+
+class TaskGenerators:
+    """The process's, and those that a dataset or its `collate_fn` holds."""
 
     def __init__(self, roots: Any) -> None:
-        self._numpy = sys.modules.get("numpy.random")
-        found = [vars(random)["_inst"], torch.default_generator]
-        kinds: tuple[type, ...] = (random.Random, torch.Generator)
-        if self._numpy:
-            found.append(self._numpy.mtrand._rand)
-            kinds += (self._numpy.Generator, self._numpy.RandomState)
-        nearby = itertools.islice(paths.walk(roots, _WIDEST), _NEARBY)
-        found += (value for value, _ in nearby if type(value) in kinds)
-        self._all = list({id(generator): generator for generator in found}.values())
+        self._roots, self._tasks = roots, 0
+        self._all: list[Any] = []
+
+    def _find(self) -> list[Any]:
+        if self._tasks < 2:  # The first task may make one.
+            self._all = [*generators.of_the_process(), *generators.held_by(self._roots, _NEARBY)]
+        return self._all
 
     def seed(self, seed: int) -> None:
-        for number, generator in enumerate(self._all):
-            own = seed + number
-            if type(generator) is torch.Generator:
-                generator.manual_seed(own)
-            elif type(generator) is random.Random:
-                generator.seed(own)
-            elif bits := getattr(generator, "bit_generator", None):
-                bits.state = type(bits)(own).state
-            else:
-                generator.seed(divmod(own, 1 << 32))
+        for number, generator in enumerate(self._find()):
+            generators.seed(generator, seed + number)
+        self._tasks += 1
 
     @contextlib.contextmanager
     def borrowed(self, seed: int) -> Iterator[None]:
         """For a batch that is made in the training process, which has its own use for them."""
         with contextlib.ExitStack() as restore:
-            for generator in self._all:
-                if type(generator) is random.Random:
-                    restore.callback(generator.setstate, generator.getstate())
-                elif bits := getattr(generator, "bit_generator", None):
-                    restore.callback(setattr, bits, "state", bits.state)
-                else:
-                    restore.callback(generator.set_state, generator.get_state())
+            for generator in self._find():
+                restore.callback(generators.set_state, generator, generators.state_of(generator))
             self.seed(seed)
             yield

@@ -14,7 +14,7 @@ from .._patching.patches import Scope
 from .._workers.worker import NeedsFreshProcess, Worker, running
 from . import collate, exceptions  # noqa: F401  Once here, rather than in each forked worker.
 from .stopwatch import stopwatch
-from .task_seeds import Generators
+from .task_seeds import TaskGenerators
 
 
 class Plan(NamedTuple):
@@ -72,13 +72,13 @@ def stock_words(pid: int, code: int) -> str:
 class _Queues:
     def __init__(self, worker: Worker, plan: Plan) -> None:
         self._worker, self._follows_samples, self._meter = worker, plan.follows_samples, plan.meter
-        self._generators: Generators | None = None
+        self._generators: TaskGenerators | None = None
         self.close = self.cancel_join_thread = worker.close
 
     def get(self, timeout: float | None = None) -> Any:
         task = self._worker.get(timeout=timeout)
         if type(task) is tuple and len(task) == 3:  # It has a seed of its own.
-            self._generators = self._generators or Generators(self._worker.job.roots)
+            self._generators = self._generators or TaskGenerators(self._worker.job.roots)
             self._generators.seed(task[1])
             task = task[0], task[2]
         if self._meter is not None:

@@ -16,6 +16,7 @@ from . import protocol, slabs
 
 SLAB_NOTICE = struct.Struct("<IQ")
 _LARGEST_INLINE_BODY = 160 << 10  # Two of these fit in a socket's buffer on Linux.
+_GROWTH = 10
 
 
 class Channel:
@@ -106,3 +107,10 @@ class Channel:
 def decode_result(reader: slabs.SlabReader, places: list[slabs.Place], body: memoryview) -> Any:
     buffers = [reader.open(place) for place in places]
     return pickle.loads(body or buffers.pop(), buffers=buffers)
+
+
+def bytes_once_decoded(places: list[slabs.Place], body: memoryview) -> int:
+    """At most. Buffers stay as they are, but a small number in a list grows tenfold."""
+    sizes = [size for _, _, size in places]
+    pickled = len(body) or sizes.pop()
+    return sum(sizes) + _GROWTH * pickled

@@ -25,7 +25,7 @@ from .._processes.methods import Method
 from .._processes.stalls import StallWatch
 from .._processes.worker_process import WorkerProcess
 from .._transport import protocol
-from .._transport.channel import decode_result
+from .._transport.channel import bytes_once_decoded, decode_result
 from .history import TaskHistory, encode
 from .inline_runner import InlineRunner
 from .losses import Loss
@@ -58,7 +58,7 @@ class WorkerGroup:
         self._inline: InlineRunner | None = None
         self._results: collections.deque[Any] = collections.deque()
         self._waiter = _os.Waiter(wakeable=threaded)
-        installation.on_uninstall(idle.end_idle)
+        installation.on_uninstall(children.end_idle)
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._stopped_at: float | None = None
@@ -66,6 +66,7 @@ class WorkerGroup:
         self._is_letting_go = False
         self._leaving: list[WorkerProcess] = []  # They are done, and have not been waited for.
         self._seconds_receiving = 0.0
+        self.largest_result = 0  # Bytes.
         self.failure: BaseException | None = None
 
     def start(self, count: int) -> None:
@@ -132,6 +133,9 @@ class WorkerGroup:
         self._waiter.wake()
         return True
 
+    def has_job_changed(self) -> bool:
+        return self._starter is not None and self._starter.has_job_changed()
+
     def answers_of(self, index: int) -> int:
         return self._histories[index].answers
 
@@ -174,7 +178,7 @@ class WorkerGroup:
 
     def let_go(self) -> None:
         """Processes exit, or become as new, while their last batches are used."""
-        if self._starter and not self._inline and not self._is_letting_go:
+        if self._starter and not (self._inline or self._is_letting_go or children.are_watched):
             self._is_letting_go = True
             for index in range(len(self._jobs)):
                 self.send(index, Leave())
@@ -250,6 +254,7 @@ class WorkerGroup:
             if self._stopped_at is None and self.failure is None:
                 began = time.perf_counter()
                 self._deliver(index, decode_result(process.slabs, places, body))
+                self.largest_result = max(self.largest_result, bytes_once_decoded(places, body))
                 self._seconds_receiving += time.perf_counter() - began
             else:
                 for place in places:
@@ -464,5 +469,5 @@ class WorkerGroup:
             self._close()
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not _is_finalizing():
+        if not _is_finalizing() and hasattr(self, "failure"):  # The last that `__init__` sets.
             self.kill()

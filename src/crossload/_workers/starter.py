@@ -12,6 +12,7 @@ from .._machine.limits import Limit
 from .._notices import announce
 from .._parent_state import packing
 from .._processes import idle
+from .._processes.children import children
 from .._processes.methods import Method
 from .._processes.replay import JobState
 from .._processes.worker_process import Order, WorkerProcess
@@ -61,7 +62,7 @@ class ProcessStarter:
     def start(self, noun: str, wanted: int) -> list[WorkerProcess]:
         """Processes, not yet assigned any workers. There may be none at all."""
         idle.refuse_at_top_level()
-        idle.await_stopped_jobs()
+        children.await_stopped_jobs()
         if self.method is not Method.FORK and idle.warm_count() >= wanted:
             if started := self._take_warm(wanted):
                 return started

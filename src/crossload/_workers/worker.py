@@ -6,6 +6,7 @@ thread would count against the same limit, and its globals and generators are sw
 
 import collections
 import enum
+import itertools
 import pickle
 import sys
 import time
@@ -13,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from .._errors import CrossloadError
+from .._inspection import paths
 from .._library_state import adapters
 from .._parcels import parcel
 from .._parent_state import interpreter, packing, snapshot
@@ -21,7 +23,7 @@ from .._pickling.receiving import receiving
 from .._processes import hazards
 from .._processes.replay import JobState
 
-_EFFORT_IN_WORKER = 20
+_EFFORT_IN_WORKER, _MEMBERS_LOOKED_AT = 20, 64
 _FOR_THE_PARENT = 0.002  # Seconds. Waking this process may have taken the parent's core.
 
 
@@ -74,6 +76,19 @@ class Runner(Protocol):
     def fail(self, error: BaseException) -> None: ...
 
 
+def _is_numbers(value: Any, depth: int = 6) -> bool:
+    if isinstance(value, list | tuple | Mapping):
+        members = value.values() if isinstance(value, Mapping) else value
+        first = itertools.islice(members, _MEMBERS_LOOKED_AT)
+        return depth > 0 and all(_is_numbers(member, depth - 1) for member in first)
+    if paths.type_name(type(value)) == "numpy.ndarray":
+        return value.dtype.kind in "biufc"
+    return (
+        type(value) in (int, float, bool, type(None))
+        or paths.type_name(type(value)) == "torch.Tensor"
+    )
+
+
 class Running:
     """Which worker has its turn in this process. A process forked from it has none."""
 
@@ -91,6 +106,7 @@ class Worker:
         self.tasks: collections.deque[Any] = collections.deque()
         self.taken = 0
         self._is_leaving = False
+        self._gives_numbers: bool | None = None  # Going by its first result.
         self._first_state: JobState | None = None
 
     def run(self) -> None:
@@ -116,9 +132,10 @@ class Worker:
             else:
                 return task
 
-    @staticmethod
-    def _may_leave() -> bool:
-        """Not while a batch may refer to a descriptor or to GPU memory of this process's."""
+    def _may_leave(self) -> bool:
+        """Not while a batch may refer to a file, a descriptor or GPU memory of this process's."""
+        if not self.runner.is_forked and not self._gives_numbers:
+            return False  # Becoming as new runs the dataset's finalizers, which an exit does not.
         sharer = getattr(sys.modules.get("multiprocessing.resource_sharer"), "_resource_sharer", 0)
         return not getattr(sharer, "_address", None) and not hazards.has_started_accelerator()
 
@@ -132,6 +149,8 @@ class Worker:
             self.runner.checkpoint(self, b"" if progress is None else pickle.dumps(progress))
 
     def put(self, result: Any) -> None:
+        if self._gives_numbers is None:
+            self._gives_numbers = _is_numbers(result)
         if self._held_back:  # The worker that this one replaces delivered it.
             self._held_back -= 1
         else:
