@@ -27,8 +27,8 @@ ROWS = {
     "3.15": ("3.15", NO_TORCH),
 }
 PORTABLE = """
-    _multiprocessing _parent_state _pickling _recipes _torch _transport _workers
-    _machine/test_limits.py test_command.py
+    _library_state _multiprocessing _parent_state _pickling _processes _recipes _torch
+    _transport _workers _machine/test_limits.py test_command.py
 """
 TESTS = [f"tests/{name}" for name in PORTABLE.split()]
 VERSIONS = """

@@ -299,3 +299,30 @@ def test_a_process_ignores_ctrl_c_if_its_parent_does(script, place):
         """
     )
     assert script.run(place).results == ["done"]
+
+
+@needs_linux
+@pytest.mark.parametrize("kind", ["Lock", "RLock"])
+def test_a_lock_that_another_thread_holds_does_not_hang_a_pool(script, kind):
+    script.write(
+        """
+        import multiprocessing, threading
+        LOCK, held, finish = getattr(threading, sys.argv[1])(), threading.Event(), threading.Event()
+        def hold():
+            with LOCK:
+                held.set(), finish.wait()
+        def locked(_):
+            with LOCK:
+                return "done"
+        def run(task):
+            with multiprocessing.Pool(1) as pool:
+                report(pool.map(task, [0]))
+        if __name__ == "__main__":
+            threading.Thread(target=hold, daemon=True).start()
+            held.wait()
+            run(locked)
+        """
+    )
+    run = script.run("fork", args=[kind])
+    assert run.results == [["done"]]
+    assert any("LOCK held" in notice for notice in run.notices)

@@ -1,12 +1,15 @@
 """What a process has running that a forked child would inherit broken."""
 
+import _thread
 import contextlib
 import ctypes
+import itertools
 import os
 import re
 import socket
 import stat
 import sys
+import threading
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +22,7 @@ from .._parent_state.pickler import MirrorPickler
 
 _FUTEX = {"x86_64": "202", "aarch64": "98"}
 _FUTEX_WAITS, _FUTEX_COMMAND, _FUTEX_PRIVATE = (0, 9), 0x7F, 0x80
+_NEARBY = 2000  # Objects.
 
 
 def _thread_names() -> list[str] | None:
@@ -98,6 +102,31 @@ def would_hang(tasks: Callable[[], Mapping[str, Any]]) -> str | None:
         if (package := origins.package_of(module)) in running:
             return package if _carries_whole(roots) else None
     return None
+
+
+def held_lock(tasks: Callable[[], Mapping[str, Any]]) -> str | None:
+    """The path of a lock of the script's that a fork would leave held for ever, if `tasks` have
+    one and can be carried instead.
+    """
+    roots = tasks() if threading.active_count() > 1 else {}
+    for value, path in itertools.islice(paths.walk(roots, _NEARBY, _is_librarys), _NEARBY):
+        if _is_held(value):
+            return path() if _carries_whole(roots) else None
+    return None
+
+
+def _is_librarys(value: Any) -> bool:
+    """An event or a queue keeps held locks for those that wait on it, and means no harm."""
+    module = origins.namespace_of(value).get("__name__") if origins.is_module(value) else None
+    module = module or type(value).__module__
+    return module != "builtins" and origins.of_module(module) is origins.Origin.LIBRARY
+
+
+def _is_held(value: Any) -> bool:
+    if type(value) is _thread.LockType:
+        return bool(value.locked())
+    is_reentrant = type(value) is type(threading.RLock())
+    return is_reentrant and repr(value).startswith("<locked") and not value._is_owned()
 
 
 def _carries_whole(roots: Mapping[str, Any]) -> bool:

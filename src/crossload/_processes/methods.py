@@ -47,6 +47,9 @@ def choose(name: str, *, is_asked_for: bool = False, tasks: Roots | None = None)
             "whose threads are running and do not survive a fork",
         )
         return Method.FRESH
+    if tasks and (lock := hazards.held_lock(tasks)):
+        announce("held lock", f"starting workers fresh, as a fork would leave {lock} held for ever")
+        return Method.FRESH
     return Method.FORK
 
 
