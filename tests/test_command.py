@@ -101,7 +101,8 @@ def test_threads_and_quiet(script):
     assert (len(loud.notices), quiet.notices) == (1, [])
 
 
-def test_importing_changes_nothing_and_imports_nothing_heavy(script):
+@pytest.mark.parametrize("place", ["", "spawn"])
+def test_importing_changes_nothing_and_imports_nothing_heavy(script, place):
     script.write(
         """
         before = list(sys.meta_path), dict(os.environ)
@@ -111,7 +112,7 @@ def test_importing_changes_nothing_and_imports_nothing_heavy(script):
         report(sorted({"torch", "numpy", "cloudpickle", "psutil"} & sys.modules.keys()))
         """
     )
-    assert script.run("", stock=True).results == [True, []]
+    assert script.run(place, stock=True).results == [True, []]
 
 
 @pytest.mark.parametrize("first", ["import torch", "pass"])

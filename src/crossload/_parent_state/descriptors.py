@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .. import _os
 from .._inspection import sources
-from .._pickling.reducers import files
+from .._pickling.file_identity import open_again
 
 _NOT_DATA = ("/memfd:", "/dev/shm/", "/proc/", "/sys/")
 VARIABLE = "CROSSLOAD_RESERVED"
@@ -67,7 +67,7 @@ class Reserved:
             if number in self._numbers[:-1]:
                 is_log = file.flags & os.O_WRONLY
                 with contextlib.suppress(OSError):
-                    fd = files.open_again(file.path, file.flags | (os.O_APPEND if is_log else 0))
+                    fd = open_again(file.path, file.flags | (os.O_APPEND if is_log else 0))
                     os.lseek(fd, file.position, os.SEEK_SET)
                     os.dup2(fd, number, inheritable=False)
                     os.close(fd)

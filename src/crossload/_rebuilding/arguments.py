@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import CarryError
 from .._inspection import paths
-from .._pickling.reducers.files import FileIdentity
+from .._pickling.file_identity import FileIdentity
 
 _LONGEST_PATH, _MOST_MEMBERS, _LARGEST_COPY = 1024, 10_000, 16 << 20
 

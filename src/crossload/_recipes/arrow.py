@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from .._notices import announce
 from .._pickling import instances
+from .._pickling.file_identity import FileIdentity
 from .._pickling.pickler import Pickler
 from .._pickling.reducers import files
-from .._pickling.reducers.files import FileIdentity
 from .._pickling.registry import Reduction, Refusal, reduces
 from .openings import openings
 

@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 
 from .._pickling import instances, loading
-from .._pickling.reducers.files import FileIdentity
+from .._pickling.file_identity import FileIdentity
 from .._pickling.registry import Reduction, Refusal, reduces
 
 _DATABASES = """

@@ -6,9 +6,9 @@ from typing import Any
 import h5py
 
 from .._pickling import instances, loading
+from .._pickling.file_identity import FileIdentity
 from .._pickling.pickler import Pickler
 from .._pickling.reducers import files
-from .._pickling.reducers.files import FileIdentity
 from .._pickling.registry import Call, Reduction, Refusal, reduces
 
 

@@ -11,8 +11,8 @@ from .._errors import CarryError
 from .._library_state.adapters import carry
 from .._notices import announce
 from .._pickling import instances, loading
+from .._pickling.file_identity import FileIdentity
 from .._pickling.pickler import Pickler
-from .._pickling.reducers.files import FileIdentity
 from .._pickling.registry import Reduction, Refusal, reduces
 from .openings import Opening, Registration, openings
 

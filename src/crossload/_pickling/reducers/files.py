@@ -12,43 +12,17 @@ import os
 import stat
 import sys
 import weakref
-from typing import Any, NamedTuple
+from typing import Any
 
 from ... import _os
 from ..._errors import CarryError
 from ..._inspection import paths
 from .. import instances
+from ..file_identity import FileIdentity, open_again
 from ..pickler import Pickler
 from ..registry import Reduction, Refusal, reduces
 
 _STANDARD_STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
-
-
-class FileIdentity(NamedTuple):
-    path: str
-    inode: int
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, path: Any, status: os.stat_result | None = None) -> "FileIdentity":
-        status = status or os.stat(path)
-        if not status.st_ino:  # On Windows, `stat` gives up on the index of a file that is in use.
-            with contextlib.suppress(OSError), open(path, "rb", 0, opener=open_again) as file:
-                status = os.fstat(file.fileno())
-        return cls(
-            os.path.abspath(os.fsdecode(path)), status.st_ino, status.st_size, status.st_mtime_ns
-        )
-
-    def verify(self, *, unchanged: bool = False) -> str:
-        """The path, if it still leads to this file. `unchanged` is for readers with an index."""
-        try:
-            now = FileIdentity.of(self.path)
-        except OSError:
-            raise CarryError(f"its file {self.path} was deleted after it was opened") from None
-        if now.inode != self.inode or ((unchanged or not self.inode) and now != self):
-            raise CarryError(f"its file {self.path} was replaced after it was opened")
-        return self.path
 
 
 def identify(fd: int, name: Any = None) -> FileIdentity:
@@ -123,18 +97,6 @@ def _adopt(handle: int, mode: str, name: Any, path: str | None = None) -> io.Fil
     if path is not None:
         share_until_seek(file, path)
     return file
-
-
-def open_again(path: str, flags: int) -> int:
-    if sys.platform == "win32":
-        # Only an opener that allows deletion may join one that holds a temporary file.
-        import _winapi
-
-        access = _winapi.GENERIC_READ | (_winapi.GENERIC_WRITE if flags & os.O_RDWR else 0)
-        share_everything = 7
-        handle = _winapi.CreateFile(path, access, share_everything, 0, _winapi.OPEN_EXISTING, 0, 0)
-        return _os.descriptor_of(handle)
-    return os.open(path, flags & ~(os.O_CREAT | os.O_TRUNC | os.O_EXCL | os.O_NOFOLLOW))
 
 
 def _reopen(identity: FileIdentity, mode: str, position: int, name: Any) -> io.FileIO:

@@ -11,10 +11,9 @@ from typing import Any
 
 from ... import _os
 from .. import instances
+from ..file_identity import FileIdentity, open_again
 from ..pickler import Pickler
 from ..registry import Call, Reduction, Refusal, reduces
-from . import files
-from .files import FileIdentity
 
 _SMALL = 4096  # Read-only bytes below this size are simply copied.
 _SAMPLE = 256
@@ -86,7 +85,7 @@ def _edits(pickler: Any, path: str, offset: int, address: int, size: int, owner:
 
 def _differing_spans(path: str, offset: int, address: int, size: int) -> Iterator[tuple[int, int]]:
     """Where the system does not say which pages were written to."""
-    with open(path, "rb", buffering=0, opener=files.open_again) as file:
+    with open(path, "rb", buffering=0, opener=open_again) as file:
         file.seek(offset)
         for start in range(0, size, _WORTH_MAPPING):
             length = min(_WORTH_MAPPING, size - start)
@@ -110,7 +109,7 @@ def _matches(region: _os.FileRegion, address: int, size: int) -> bool:
     assert region.path is not None
     length = min(size, _SAMPLE)
     try:
-        with open(region.path, "rb", buffering=0, opener=files.open_again) as file:
+        with open(region.path, "rb", buffering=0, opener=open_again) as file:
             for at in (0, (size - length) // 2, size - length):
                 file.seek(region.offset + at)
                 if file.read(length) != _os.bytes_at(address + at, length):
@@ -125,9 +124,7 @@ def _slice(buffer: Any, offset: int, size: int) -> memoryview:
 
 
 def _map(identity: FileIdentity, access: int, length: int, offset: int, position: int) -> mmap.mmap:
-    fd = files.open_again(
-        identity.verify(), os.O_RDWR if access == mmap.ACCESS_WRITE else os.O_RDONLY
-    )
+    fd = open_again(identity.verify(), os.O_RDWR if access == mmap.ACCESS_WRITE else os.O_RDONLY)
     try:
         mapping = mmap.mmap(fd, length, access=access, offset=offset)
     finally:
