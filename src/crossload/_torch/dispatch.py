@@ -19,8 +19,12 @@ class Dispatcher:
         self._epoch = self._turn = 0
         self._sent: dict[int, int] = dict.fromkeys(range(count), 0)
 
-    def grow_to(self, count: int) -> None:
-        while self.group and self.count < count and self.group.add(self.count):
+    def grow_to(self, count: int, at_once: int) -> None:
+        """Fresh workers that all imported at once would all be ready late."""
+        while self.group and self.count < count:
+            is_crowded = sum(map(self.group.is_still_starting, range(self.count))) >= at_once
+            if is_crowded or not self.group.add(self.count):
+                return
             self._sent[self.count] = 0
             self.count += 1
 

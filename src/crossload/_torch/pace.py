@@ -56,7 +56,7 @@ class Pace:
         self._is_stream = isinstance(iterator._dataset, IterableDataset)
         self._generators: list[sampling.OwnGenerator] = []
         self._length: int | None = None
-        self.is_further_ahead = False
+        self.is_further_ahead = self._is_growing = False
 
     def _depth(self, iterator: Any) -> int:
         workers = self._dispatcher.count if self._dispatcher else iterator._num_workers
@@ -131,7 +131,8 @@ class Pace:
         handed = iterator._num_yielded
         if not self._scripts_depth and handed.bit_count() == 1:
             self._look_for_changes(self._dispatcher)
-        if self._options.workers == AUTO and (handed < _FIRST_BATCHES or not handed % _THEN_EVERY):
+        is_due = self._is_growing or handed < _FIRST_BATCHES or not handed % _THEN_EVERY
+        if self._options.workers == AUTO and is_due:
             self._add_workers(iterator, self._dispatcher)
 
     def _look_for_changes(self, dispatcher: Dispatcher) -> None:
@@ -147,7 +148,9 @@ class Pace:
             return
         before, length = dispatcher.count, _length_of(iterator)
         left = count if length is None else length - iterator._num_yielded
-        dispatcher.grow_to(min(count, iterator._num_workers, left))
+        wanted = min(count, iterator._num_workers, left)
+        dispatcher.grow_to(wanted, self._room.cores)
+        self._is_growing = dispatcher.count < wanted and is_fresh()
         self._meter.workers = dispatcher.count
         announce(
             "workers",
