@@ -158,6 +158,8 @@ class _LoaderContext:
         method = _method_for(self._loader(), self._chosen)
         if method is Method.FRESH:
             announce("fresh workers", "workers get this process's state, as after a fork")
+        elif method is Method.FORK:
+            worker_loop.read_stack_sources()
         is_stream = isinstance(self._roots["dataset"], IterableDataset)
         describe = worker_loop.describe_batch if self._is_batched else worker_loop.describe_sample
         if is_stream:

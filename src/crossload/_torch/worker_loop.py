@@ -1,6 +1,8 @@
 """Around torch's worker loop: faster collation, whole exceptions, and notes on each sample."""
 
+import linecache
 import signal
+import sys
 import time
 from typing import Any, NamedTuple
 
@@ -16,6 +18,13 @@ from . import collate, exceptions  # noqa: F401  Once here, rather than in each 
 from .stopwatch import stopwatch
 from .task_seeds import TaskGenerators
 
+_ON_A_FORKED_STACK = (
+    *("multiprocessing.process", "torch.utils.data.dataloader", "torch.utils.data._utils.worker"),
+    *("crossload._torch.loader", "crossload._torch.worker_loop", "crossload._workers.group"),
+    *("crossload._workers.starter", "crossload._workers.forked", "crossload._workers.worker"),
+    "crossload._workers.child_runner",
+)
+
 
 class Plan(NamedTuple):
     loop: Any
@@ -30,6 +39,13 @@ def is_recognised() -> bool:
     return hasattr(_utils.worker, "_ResumeIteration") and all(
         hasattr(signals, name) for name in ("_set_worker_pids", "_set_worker_signal_handlers")
     )
+
+
+def read_stack_sources() -> None:
+    """Seeding torch formats the stack, so each forked worker would read these files first."""
+    for name in _ON_A_FORKED_STACK:
+        if path := getattr(sys.modules.get(name), "__file__", None):
+            linecache.getlines(path)
 
 
 def loads_one_by_one(dataset: Any) -> bool:
