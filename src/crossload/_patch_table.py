@@ -36,7 +36,8 @@ def _interpreter() -> Iterator[Patch]:
         PYTHON,
         Scope.READY,
     )
-    for method, action in (("__enter__", "enter"), ("__exit__", "leave")):
+    # The exit first: applying a row may import, and a span that begins must be seen to end.
+    for method, action in (("__exit__", "leave"), ("__enter__", "enter")):
         target = f"importlib._bootstrap:_ModuleLockManager.{method}"
         yield Patch(
             target, f"_inspection.import_spans:import_spans.{action}", PYTHON, Scope.WATCHING
